@@ -1,0 +1,23 @@
+"""The client: tiles slides, streams them to Triton and writes the results."""
+
+from typing import TYPE_CHECKING
+
+from siteblind.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from siteblind.errors import ServerError, SiteblindError, SlideError
+    from siteblind.results.folder import ResultFolder
+    from siteblind.results.record import SlideRecord, SlideResult
+    from siteblind.scoring import Scorer
+
+__all__ = ["ResultFolder", "Scorer", "ServerError", "SiteblindError", "SlideError", "SlideRecord", "SlideResult"]
+__getattr__ = lazy_exports(
+    __name__,
+    ResultFolder="results.folder",
+    Scorer="scoring",
+    ServerError="errors",
+    SiteblindError="errors",
+    SlideError="errors",
+    SlideRecord="results.record",
+    SlideResult="results.record",
+)

@@ -1,0 +1,78 @@
+"""The model card: everything that serving must repeat from training."""
+
+from typing import Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from siteblind.documents import Document
+from siteblind.files import short_digest
+
+
+class EncoderCard(Document):
+    """The frozen encoder, down to its weights."""
+
+    name: str
+    source: str
+    weights_sha256: str
+    licence: str
+    input_px: PositiveInt
+    width: PositiveInt
+
+
+class Tiling(Document):
+    """How pixels become a tile: `tile_px` square at `mpp`, resampled once to the encoder's input."""
+
+    mpp: PositiveFloat
+    tile_px: PositiveInt
+    resampling: Literal["area"] = "area"
+    colour: Literal["as_stored"] = "as_stored"
+
+    @property
+    def side_um(self) -> float:
+        return self.mpp * self.tile_px
+
+
+class TrainingCard(Document):
+    method: str
+    settings: dict[str, float | int]
+    rows: int
+    slides: int
+    patients: int
+    sites: int
+
+
+class ModelIdentity(Document):
+    """What every result says of the model that made it."""
+
+    name: str
+    id: str
+    encoder: str | None
+    licence: str | None
+    notice: str
+
+
+class ModelCard(Document):
+    format_version: Literal[1] = 1
+    name: str
+    notice: str
+    licence: str | None = None
+    classes: list[str] = Field(min_length=2)
+    feature_width: PositiveInt
+    embedding_width: PositiveInt
+    adaptor_sha256: str
+    encoder: EncoderCard | None
+    """Unknown for features that `siteblind embed` did not make. Such a model cannot be served."""
+    tiling: Tiling | None
+    """Unknown when the scale of the training patches is. Such a model cannot be served."""
+    training: TrainingCard
+
+    @property
+    def identity(self) -> ModelIdentity:
+        return ModelIdentity(
+            name=self.name,
+            # Without defaults, a field added by a later release leaves the id of an older model as it was.
+            id=short_digest(self.model_dump_json(exclude_defaults=True)),
+            encoder=self.encoder.name if self.encoder else None,
+            licence=self.licence,
+            notice=self.notice,
+        )

@@ -1,0 +1,1 @@
+"""The command line: the only code that knows all three packages. Commands import their work when they run."""

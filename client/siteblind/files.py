@@ -1,0 +1,71 @@
+"""Atomic writes, digests and the cache folder."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from uuid import uuid4
+
+import platformdirs
+
+
+@contextmanager
+def atomic_files(*targets: Path) -> Iterator[list[Path]]:
+    """Yield temporary paths to write, then move them onto `targets`.
+
+    The last target vouches for the others: whenever it exists, they are whole and belong to it.
+    """
+    staged = [target.with_name(f".{uuid4().hex}.part") for target in targets]
+    targets[-1].parent.mkdir(parents=True, exist_ok=True)
+    try:
+        yield staged
+        for path in staged:
+            with path.open("rb+") as file:
+                os.fsync(file.fileno())
+        if len(targets) > 1:
+            targets[-1].unlink(missing_ok=True)
+        for path, target in zip(staged, targets, strict=True):
+            path.replace(target)
+    finally:
+        for path in staged:
+            path.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_files(path) as (staged,):
+        staged.write_text(text, encoding="utf-8")
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def short_digest(*parts: object) -> str:
+    """A stable name for plain values."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("SITEBLIND_CACHE") or platformdirs.user_cache_path("siteblind")).absolute()
+
+
+def cached_folder(kind: str, key: str, build: Callable[[Path], None]) -> Path:
+    """Return the cache folder for `key`, having `build` fill it if it is new. It appears whole or not at all."""
+    folder = cache_root() / kind / key
+    if folder.exists():
+        return folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    staged = Path(tempfile.mkdtemp(prefix=".part-", dir=folder.parent))
+    try:
+        build(staged)
+        staged.rename(folder)
+    except OSError:
+        if not folder.exists():  # Otherwise another process built the same thing first.
+            raise
+    finally:
+        shutil.rmtree(staged, ignore_errors=True)
+    return folder

@@ -1,0 +1,1 @@
+"""What scoring produces, in memory and on disk."""

@@ -1,0 +1,39 @@
+"""`NAME.geojson`: one classified tile object for each tile, for QuPath."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from siteblind.results.palette import class_colours
+from siteblind.results.record import Geometry, SlideRecord, TileResults
+
+
+def write_geojson(path: Path, record: SlideRecord, geometry: Geometry, tiles: TileResults) -> None:
+    about = json.dumps({"format_version": record.format_version, "model": record.model.model_dump()})
+    with path.open("w", encoding="utf-8") as file:
+        # Written a tile at a time: as one object, a large slide's features take hundreds of megabytes.
+        file.write(f'{{"type":"FeatureCollection","siteblind":{about},"features":[')
+        for index, feature in enumerate(_features(record.classes, geometry, tiles)):
+            file.write(("," if index else "") + "\n" + json.dumps(feature, separators=(",", ":")))
+        file.write("\n]}\n")
+
+
+def _features(classes: list[str], geometry: Geometry, tiles: TileResults) -> Iterator[dict[str, object]]:
+    colours = class_colours(len(classes))
+    corners = tiles.coords - geometry.scan_origin  # QuPath counts from the corner of the scanned area.
+    for (left, top), row in zip(corners.tolist(), tiles.probabilities.tolist(), strict=True):
+        right, bottom = left + geometry.tile_width, top + geometry.tile_height
+        best = row.index(max(row))
+        yield {
+            "type": "Feature",
+            "geometry": {
+                "type": "Polygon",
+                "coordinates": [[[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]],
+            },
+            "properties": {
+                "objectType": "tile",
+                "isLocked": True,
+                "classification": {"name": classes[best], "color": colours[best]},
+                "measurements": {name: round(value, 5) for name, value in zip(classes, row, strict=True)},
+            },
+        }

@@ -1,0 +1,47 @@
+"""`NAME.h5`, laid out for the readers of TRIDENT and CLAM."""
+
+from pathlib import Path
+
+import h5py
+
+from siteblind.results.record import Geometry, SlideRecord, TileResults
+
+FORMAT_VERSION = 1
+MPP_AT_1X = 10.0
+
+
+def write_hdf5(path: Path, record: SlideRecord, geometry: Geometry, tiles: TileResults) -> None:
+    tiling = record.provenance.tiling
+    with h5py.File(path, "w") as file:
+        file.attrs.update(
+            format_version=FORMAT_VERSION,
+            model=record.model.name,
+            model_id=record.model.id,
+            source_id=record.provenance.source_id,
+        )
+        features = file.create_dataset("features", data=tiles.embeddings)
+        features.attrs.update(name=record.name, encoder=f"{record.model.encoder}+{record.model.name}")
+        file.create_dataset("probabilities", data=tiles.probabilities).attrs["classes"] = record.classes
+        file.create_dataset("coords", data=tiles.coords).attrs.update(
+            name=record.name,
+            patch_size=tiling.tile_px,
+            patch_size_level0=geometry.tile_width,
+            patch_level=geometry.level,
+            # Not rounded to 20x or 40x: TRIDENT derives the tile's extent from the ratio of the two.
+            level0_magnification=MPP_AT_1X / geometry.mpp_x,
+            target_magnification=MPP_AT_1X / tiling.mpp,
+            overlap=0,
+            level0_width=geometry.width,
+            level0_height=geometry.height,
+        )
+        if tiles.raw_features is not None:
+            file.create_dataset("raw_features", data=tiles.raw_features).attrs["encoder"] = record.model.encoder
+
+
+def stored_source_id(path: Path) -> str | None:
+    """The slide that an existing file belongs to, if we wrote it."""
+    try:
+        with h5py.File(path, locking=False) as file:
+            return str(file.attrs["source_id"])
+    except (OSError, KeyError):
+        return None

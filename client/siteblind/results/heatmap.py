@@ -1,0 +1,97 @@
+"""`NAME.heatmap.png`: tile scores over the slide, with a legend and a scale bar."""
+
+import textwrap
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from siteblind.aliases import Floats, Pixels
+from siteblind.results.palette import class_colours
+from siteblind.results.record import Geometry, SlideRecord, TileResults
+
+PICTURE_PX = 1024
+PANEL_PX = 380
+MARGIN = 20
+RAMP_PX = PANEL_PX - 2 * MARGIN
+CLASS_ROW_PX = 72
+LINE_PX = 20
+OPACITY = 0.55
+INK = (30, 30, 30)
+
+
+def write_heatmap(path: Path, record: SlideRecord, geometry: Geometry, tiles: TileResults, overview: Pixels) -> None:
+    width_um, height_um = geometry.width * geometry.mpp_x, geometry.height * geometry.mpp_y
+    um_per_px = max(width_um, height_um) / PICTURE_PX
+    size = (max(1, round(width_um / um_per_px)), max(1, round(height_um / um_per_px)))
+    picture = _overlay(Image.fromarray(overview).resize(size, Image.Resampling.BILINEAR), geometry, tiles)
+    panel = _panel(record, um_per_px)
+    page = Image.new("RGB", (picture.width + panel.width, max(picture.height, panel.height)), "white")
+    page.paste(picture)
+    page.paste(panel, (picture.width, 0))
+    page.save(path, "PNG", compress_level=1)
+
+
+def _shade(probability: Floats, colour: Floats, class_count: int) -> Pixels:
+    """White where the top class is at chance, its full colour where it is certain."""
+    confidence = ((probability - 1 / class_count) / (1 - 1 / class_count)).clip(0, 1)[:, None]
+    return np.asarray((255 + confidence * (colour - 255)).round(), np.uint8)
+
+
+def _overlay(picture: Image.Image, geometry: Geometry, tiles: TileResults) -> Image.Image:
+    class_count = tiles.probabilities.shape[1]
+    colours = np.array(class_colours(class_count), np.float32)[tiles.probabilities.argmax(axis=1)]
+    columns, rows = geometry.width / geometry.tile_width, geometry.height / geometry.tile_height
+    cells = np.zeros((int(rows) + 1, int(columns) + 1, 4), np.uint8)
+    column, row = (tiles.coords // (geometry.tile_width, geometry.tile_height)).T
+    cells[row, column, :3] = _shade(tiles.probabilities.max(axis=1), colours, class_count)
+    cells[row, column, 3] = round(255 * OPACITY)
+    layer = Image.fromarray(cells).resize(picture.size, Image.Resampling.NEAREST, box=(0, 0, columns, rows))
+    # Grey beneath the tiles, so that the stain does not tint the scores.
+    picture.paste(picture.convert("L"), mask=layer.getchannel("A").point(lambda alpha: 255 if alpha else 0))
+    picture.paste(layer, mask=layer)
+    return picture
+
+
+def _panel(record: SlideRecord, um_per_px: float) -> Image.Image:
+    caption = [
+        *textwrap.wrap(f"Tiles: {record.tiles:,}. Model: {record.model.name}", 46),
+        *textwrap.wrap(record.model.notice, 46, max_lines=12),
+    ]
+    legend_end = MARGIN + CLASS_ROW_PX * len(record.classes)
+    panel = Image.new("RGB", (PANEL_PX, legend_end + 70 + LINE_PX * len(caption) + MARGIN), "white")
+    _draw_legend(panel, record.probabilities or {})
+    _draw_scale_bar(panel, legend_end + 10, um_per_px)
+    for index, line in enumerate(caption):
+        _write(panel, (MARGIN, legend_end + 70 + LINE_PX * index), line)
+    return panel
+
+
+def _draw_legend(panel: Image.Image, probabilities: dict[str, float]) -> None:
+    count = len(probabilities)
+    for index, (name, colour) in enumerate(zip(probabilities, class_colours(count), strict=True)):
+        top = MARGIN + CLASS_ROW_PX * index
+        label = textwrap.shorten(name, 24, placeholder="...") if " " in name else name[:24]
+        _write(panel, (MARGIN, top), label, size=18)
+        _write(panel, (MARGIN + RAMP_PX, top + 3), f"slide {probabilities[name]:.2f}", anchor="ra")
+        ramp = _shade(np.linspace(1 / count, 1, RAMP_PX), np.array(colour, np.float32), count)
+        panel.paste(Image.fromarray(np.tile(ramp, (16, 1, 1))), (MARGIN, top + 26))
+        _write(panel, (MARGIN, top + 44), f"{1 / count:.2f}", size=13)
+        _write(panel, (MARGIN + RAMP_PX // 2, top + 44), "tile probability", size=13, anchor="ma")
+        _write(panel, (MARGIN + RAMP_PX, top + 44), "1.00", size=13, anchor="ra")
+
+
+def scale_bar_um(longest_um: float) -> float:
+    """The longest 1, 2 or 5 times a power of ten that fits."""
+    power = float(10.0 ** np.floor(np.log10(longest_um)))
+    return max((step * power for step in (1, 2, 5) if step * power <= longest_um), default=power / 2)
+
+
+def _draw_scale_bar(panel: Image.Image, top: int, um_per_px: float) -> None:
+    length_um = scale_bar_um(RAMP_PX * um_per_px)
+    ImageDraw.Draw(panel).rectangle((MARGIN, top, MARGIN + round(length_um / um_per_px) - 1, top + 5), fill=INK)
+    _write(panel, (MARGIN, top + 10), f"{length_um / 1000:g} mm")
+
+
+def _write(panel: Image.Image, at: tuple[int, int], text: str, size: int = 15, anchor: str = "la") -> None:
+    ImageDraw.Draw(panel).text(at, text, fill=INK, font=ImageFont.load_default(size), anchor=anchor)

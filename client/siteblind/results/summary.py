@@ -1,0 +1,29 @@
+"""`summary.csv` and `index.html`: one row for each slide."""
+
+from pathlib import Path
+
+import jinja2
+
+from siteblind.files import atomic_files, write_text
+from siteblind.results.record import SlideRecord
+from siteblind.slides.discovery import HEATMAP_SUFFIX
+from siteblind.spreadsheet import write_csv
+
+
+def write_summary(folder: Path, records: list[SlideRecord]) -> None:
+    classes = sorted({name for record in records for name in record.classes})
+    header = ["slide", "status", "tiles", *(f"p_{name}" for name in classes), "model", "model_id", "error"]
+    with atomic_files(folder / "summary.csv") as (staged,):
+        write_csv(staged, header, (_row(record, classes) for record in records))
+
+    templates = jinja2.Environment(loader=jinja2.PackageLoader("siteblind.results", "."), autoescape=True)
+    models = {record.model.id: record.model for record in records}.values()
+    page = templates.get_template("index.html").render(
+        records=records, classes=classes, models=models, heatmap_suffix=HEATMAP_SUFFIX
+    )
+    write_text(folder / "index.html", page)
+
+
+def _row(record: SlideRecord, classes: list[str]) -> list[object]:
+    scores = map((record.probabilities or {}).get, classes)
+    return [record.name, record.status, record.tiles, *scores, record.model.name, record.model.id, record.error]

@@ -1,0 +1,1 @@
+"""Slide files behind one interface."""

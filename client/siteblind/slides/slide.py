@@ -1,0 +1,79 @@
+"""An open slide whose scale is known and plausible."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from siteblind.aliases import Pixels
+from siteblind.errors import SlideError
+from siteblind.slides.dicom_folder import entry_file
+from siteblind.slides.image_source import ImageSource
+from siteblind.slides.openslide_source import OpenSlideSource
+from siteblind.slides.source import Box, Scale, SlideSource
+
+FINEST_MPP, COARSEST_MPP = 0.04, 50.0
+LARGEST_SIDE_MM = 250
+LEVEL_TOLERANCE = 1.02
+"""Scanners round: a level at 0.504 µm/px serves a request for 0.5."""
+
+
+@dataclass(frozen=True)
+class Slide:
+    source: SlideSource
+    scale: Scale
+
+    @property
+    def width(self) -> int:
+        return self.source.levels[0].width
+
+    @property
+    def height(self) -> int:
+        return self.source.levels[0].height
+
+    def level_for(self, downsample: float) -> int:
+        """The coarsest level that holds at least the detail asked for."""
+        levels = enumerate(self.source.levels)
+        return max((index for index, level in levels if level.downsample <= downsample * LEVEL_TOLERANCE), default=0)
+
+    def read(self, box: Box, level: int, size: tuple[int, int]) -> Pixels:
+        """Read `box`, given in level-0 pixels, from `level` and resample it to `size` (width, height)."""
+        stored = self.source.levels[level]
+        x, y, width, height = (round(value / stored.downsample) for value in box)
+        width, height = min(max(width, 1), stored.width), min(max(height, 1), stored.height)
+        # Rounding must not push the box past the edge.
+        inside = Box(min(x, stored.width - width), min(y, stored.height - height), width, height)
+        return resample(self.source.read(level, inside), size)
+
+
+def resample(pixels: Pixels, size: tuple[int, int]) -> Pixels:
+    """The one filter of training and serving: another one moves the embeddings."""
+    return np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), dtype=np.uint8)
+
+
+@contextmanager
+def open_slide(path: Path, mpp: float | None = None) -> Iterator[Slide]:
+    """Open a slide file or DICOM folder. `mpp` replaces the scale that the file states."""
+    file = entry_file(path) if path.is_dir() else path
+    source: SlideSource = OpenSlideSource(file) if OpenSlideSource.recognises(file) else ImageSource(file)
+    with closing(source):
+        yield Slide(source, _checked_scale(source, mpp))
+
+
+def is_plausible(mpp: float) -> bool:
+    return FINEST_MPP <= mpp <= COARSEST_MPP
+
+
+def _checked_scale(source: SlideSource, mpp: float | None) -> Scale:
+    scale = source.scale if mpp is None else Scale(mpp, mpp)
+    if scale is None:
+        raise SlideError("It states no scale; give its µm per pixel with --mpp.")
+    if not all(map(is_plausible, scale)):
+        raise SlideError(f"A scale of {scale.x:.4g} µm/px is implausible for a slide; give the true one with --mpp.")
+    side_mm = max(source.levels[0].width * scale.x, source.levels[0].height * scale.y) / 1000
+    if side_mm > LARGEST_SIDE_MM:
+        raise SlideError(f"It would be {side_mm:.0f} mm across, over the limit of {LARGEST_SIDE_MM}; check its scale.")
+    return scale

@@ -1,0 +1,33 @@
+"""The names on which the exporter, the server and the client agree."""
+
+from typing import Literal, TypeAlias
+
+# Models
+ENSEMBLE = "siteblind"
+BACKBONE = "backbone"
+ADAPTOR = "adaptor"
+
+# Tensors
+TILES = "tiles"
+FEATURES = "features"
+ADAPTOR_INPUT = "adaptor_input"
+"""The backbone's second copy of `FEATURES`. If an ensemble's output also feeds a step, a request that does not ask
+for that output makes Triton prune the step that produces it, and deadlock."""
+EMBEDDING = "embedding"
+PROBABILITIES = "probabilities"
+
+# Config parameters. Triton returns a model's config to clients, so these travel with the model.
+CARD_PARAMETER = "siteblind_card"
+ENCODER_PARAMETER = "siteblind_encoder"
+ENGINE_PARAMETER = "siteblind_engine"
+"""Set by `siteblind serve` to the engine in use."""
+ENGINE_CHOICE_PARAMETER = "siteblind_engine_choice"
+"""Set by `siteblind export` to the engines that may be used."""
+
+EngineChoice: TypeAlias = Literal[
+    "auto", "onnxruntime", "onnxruntime-cpu", "onnxruntime-cuda", "openvino", "openvino-fp32", "openvino-bf16"
+]
+
+GRPC_PORT = 8001
+METRICS_PORT = 8002
+LOOPBACK = "127.0.0.1"

@@ -1,0 +1,35 @@
+"""The files of a Triton model repository."""
+
+from pathlib import Path
+
+from google.protobuf import text_format
+from tritonclient.grpc.model_config_pb2 import ModelConfig
+
+from siteblind.errors import ModelError
+
+CONFIG_FILE = "config.pbtxt"
+VERSION = "1"
+
+
+def graph_path(repository: Path, model: str) -> Path:
+    return repository / model / VERSION / "model.onnx"
+
+
+def read_config(repository: Path, model: str) -> ModelConfig:
+    path = repository / model / CONFIG_FILE
+    try:
+        return text_format.Parse(path.read_bytes(), ModelConfig())
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise ModelError(f"{repository} is not a model repository; make one with `siteblind export`.") from error
+    except text_format.ParseError as error:
+        raise ModelError(f"{path} is not valid ({error}); export the model again.") from error
+
+
+def write_config(repository: Path, config: ModelConfig) -> None:
+    folder = repository / config.name
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / CONFIG_FILE).write_text(text_format.MessageToString(config), encoding="utf-8")
+
+
+def parameter(config: ModelConfig, name: str) -> str | None:
+    return str(config.parameters[name].string_value) if name in config.parameters else None

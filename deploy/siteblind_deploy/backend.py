@@ -1,0 +1,42 @@
+"""Runs inside Triton: serves an ONNX model on the engine that its config names."""
+
+import ctypes
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import triton_python_backend_utils as triton
+
+from siteblind.aliases import Floats
+from siteblind.triton.contract import ENGINE_PARAMETER
+from siteblind_deploy.engines.catalogue import REFERENCE, load_engine
+
+CONSUMED = b"used_dltensor"
+
+
+class TritonPythonModel:
+    def initialize(self, args: dict[str, str]) -> None:
+        config = json.loads(args["model_config"])
+        engine = config["parameters"].get(ENGINE_PARAMETER, {}).get("string_value", REFERENCE)
+        graph = Path(args["model_repository"], args["model_version"], "model.onnx")
+        self._input = config["input"][0]["name"]
+        self._engine = load_engine(engine, graph, int(args["model_instance_device_id"]))
+
+    def execute(self, requests: list[Any]) -> list[Any]:
+        # DLPack in both directions: under NumPy 2, `as_numpy` and `Tensor(name, array)` are silently wrong.
+        parts = [np.from_dlpack(triton.get_input_tensor_by_name(request, self._input)) for request in requests]
+        outputs = self._engine.run(parts[0] if len(parts) == 1 else np.concatenate(parts))
+        ends = np.cumsum([len(part) for part in parts])
+        return [
+            triton.InferenceResponse([_tensor(name, values[end - len(part) : end]) for name, values in outputs.items()])
+            for part, end in zip(parts, ends, strict=True)
+        ]
+
+
+def _tensor(name: str, values: Floats) -> Any:
+    capsule = values.__dlpack__()
+    tensor = triton.Tensor.from_dlpack(name, capsule)
+    # Triton marks the capsule as consumed with a name that is not DLPack's, on which NumPy's destructor crashes.
+    ctypes.pythonapi.PyCapsule_SetName(ctypes.py_object(capsule), CONSUMED)
+    return tensor

@@ -1,0 +1,1 @@
+"""The runtimes that can execute a graph, and the choice among them."""

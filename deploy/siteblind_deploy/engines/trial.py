@@ -1,0 +1,71 @@
+"""Runs the probe through one engine, in a process of its own so that a crash costs only that engine."""
+
+import os
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+import numpy as np
+
+from siteblind.aliases import Floats
+from siteblind.errors import ModelError
+from siteblind.files import cached_folder, file_sha256, short_digest
+from siteblind.pipeline import usable_cores
+from siteblind.triton.contract import FEATURES
+from siteblind_deploy.engines.catalogue import cpu_description, load_engine
+from siteblind_deploy.warden import guarded, scratch_folder
+
+RESULT_FILE = "trial.npz"
+ROUNDS = 4
+RUNTIMES = ("onnxruntime", "onnxruntime-gpu", "openvino", "opencv-python-headless", "numpy")
+
+
+@dataclass(frozen=True)
+class Trial:
+    engine: str
+    features: Floats
+    tiles_per_second: float
+
+
+class Trials:
+    """Trials of one backbone, remembered for as long as the graph, the machine and the software stay the same."""
+
+    def __init__(self, graph: Path, input_px: int) -> None:
+        self._graph, self._input_px = graph, input_px
+        versions = [found.version for name in RUNTIMES for found in metadata.distributions(name=name)]
+        code = [file_sha256(path) for path in sorted(Path(__file__).parent.glob("*.py"))]
+        gpus = os.environ.get("CUDA_VISIBLE_DEVICES"), sorted(map(str, Path("/proc/driver/nvidia/gpus").glob("*")))
+        self._key = short_digest(file_sha256(graph), cpu_description(), usable_cores(), gpus, versions, code)
+
+    def of(self, engine: str) -> Trial:
+        folder = cached_folder("trials", f"{self._key}-{engine}", lambda staged: self._run(engine, staged))
+        with np.load(folder / RESULT_FILE) as stored:
+            return Trial(engine, stored["features"], float(stored["tiles_per_second"]))
+
+    def _run(self, engine: str, folder: Path) -> None:
+        command = [sys.executable, "-P", "-m", __name__, engine, str(self._graph), str(self._input_px), str(folder)]
+        with scratch_folder() as scratch, tempfile.TemporaryFile() as log, guarded(command, scratch, log) as process:
+            if process.wait():
+                log.seek(0)
+                last_line = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+                raise ModelError(f"{engine} cannot run the backbone ({last_line[:300] or 'it crashed'})")
+
+
+def _measure(name: str, graph: Path, input_px: int, folder: Path) -> None:
+    from siteblind_deploy.engines.probe import probe_tiles  # OpenCV is not needed once the trials are cached.
+
+    engine = load_engine(name, graph)
+    features, speeds = [], []
+    for tiles in np.array_split(probe_tiles(input_px), ROUNDS):
+        start = time.perf_counter()
+        features.append(engine.run(tiles)[FEATURES])
+        speeds.append(len(tiles) / (time.perf_counter() - start))
+    # The best round, which is neither the warm-up nor one that something else disturbed.
+    np.savez(folder / RESULT_FILE, features=np.concatenate(features), tiles_per_second=max(speeds))
+
+
+if __name__ == "__main__":
+    _measure(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), Path(sys.argv[4]))

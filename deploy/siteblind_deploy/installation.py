@@ -1,0 +1,57 @@
+"""NVIDIA's `tritonserver` from the `nvidia-pytriton` wheel, and the backends folder that it needs."""
+
+import os
+import shutil
+import sys
+import sysconfig
+from importlib.util import find_spec
+from pathlib import Path
+
+from siteblind.errors import ServerError
+
+
+def triton_binary() -> Path:
+    return _triton_home() / "bin" / "tritonserver"
+
+
+def lay_out_backends(folder: Path) -> None:
+    """The wheel has no ONNX Runtime backend, so ours stands in under that name, on top of the Python backend."""
+    home = _triton_home()
+    python = folder / "python"
+    python.mkdir(parents=True)
+    stub = home / "python_backend_stubs" / sysconfig.get_python_version() / "triton_python_backend_stub"
+    if not stub.exists():
+        raise ServerError(f"Triton's wheel does not support Python {sysconfig.get_python_version()}; use 3.11 or 3.12.")
+    for file in (stub, *(home / "backends" / "python").glob("*triton_python*")):
+        shutil.copy(file, python)  # Triton refuses a link that leads out of the folder.
+    (folder / "onnxruntime").mkdir()
+    (folder / "onnxruntime" / "model.py").write_text("from siteblind_deploy.backend import TritonPythonModel\n")
+
+
+def triton_environment() -> dict[str, str]:
+    """Makes the Python that Triton embeds the same as this one, with the same packages."""
+    bundled = _triton_home().parents[1] / "nvidia_pytriton.libs"
+    libraries = [_python_library().parent, bundled, os.environ.get("LD_LIBRARY_PATH")]
+    return {
+        **os.environ,
+        "LD_LIBRARY_PATH": os.pathsep.join(str(folder) for folder in libraries if folder),
+        "PYTHONHOME": sys.base_prefix,
+        # The first entry is the script's folder or the working directory, where any file could shadow a package.
+        "PYTHONPATH": os.pathsep.join(filter(None, sys.path if sys.flags.safe_path else sys.path[1:])),
+    }
+
+
+def _triton_home() -> Path:
+    wheel = find_spec("pytriton")  # Located but never imported: only its binaries are used.
+    if wheel is None or wheel.origin is None:
+        raise ServerError("Triton is not installed; install siteblind with its `all` extra, or give --server.")
+    return Path(wheel.origin).parent / "tritonserver"
+
+
+def _python_library() -> Path:
+    name = f"libpython{sysconfig.get_python_version()}.so.1.0"
+    for folder in (Path(sysconfig.get_config_var("LIBDIR")), Path(sys.base_prefix, "lib")):
+        for library in (folder / name, folder / str(sysconfig.get_config_var("MULTIARCH")) / name):
+            if library.exists():
+                return library
+    raise ServerError(f"Triton needs {name}; install it (on Debian: libpython{sysconfig.get_python_version()}).")

@@ -1,0 +1,117 @@
+"""Starts NVIDIA's `tritonserver` on a model repository."""
+
+import re
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from siteblind.errors import ServerError
+from siteblind.triton import contract
+from siteblind.triton.connection import Connection
+from siteblind_deploy.engines.selection import select_engine
+from siteblind_deploy.installation import lay_out_backends, triton_binary, triton_environment
+from siteblind_deploy.staging import stage_repository
+from siteblind_deploy.warden import guarded, scratch_folder, unlink_shared_memory
+
+START_TIMEOUT_S = 1800
+DRAIN_S = 30
+
+
+@dataclass(frozen=True)
+class Triton:
+    address: str
+    engine: str
+    process: subprocess.Popen[bytes]
+
+    def wait(self) -> None:
+        """Block while the server runs."""
+        if self.process.wait():
+            raise ServerError("Triton stopped unexpectedly; see its messages above.")
+
+
+@contextmanager
+def local_triton(
+    repository: Path | str,
+    *,
+    engine: contract.EngineChoice | None = None,
+    host: str = contract.LOOPBACK,
+    grpc_port: int = 0,
+    metrics_port: int | None = None,
+    shared: bool = False,
+) -> Iterator[Triton]:
+    """Serve `repository` for the length of the block. Port 0 takes any free port.
+
+    A `shared` server has other clients: it prints Triton's warnings, and finishes its requests before it stops.
+    """
+    binary, environment = triton_binary(), triton_environment()
+    _free_ports(host, grpc_port, metrics_port)  # Refuse before the slow part.
+    chosen = select_engine(Path(repository), engine)
+    with scratch_folder() as scratch, tempfile.TemporaryFile() as log:
+        stage_repository(Path(repository), chosen, scratch / "models")
+        lay_out_backends(scratch / "backends")
+        ports = _free_ports(host, grpc_port, metrics_port)
+        command = [str(binary), *_options(scratch, host, *ports)]
+        address = f"{contract.LOOPBACK if host == '0.0.0.0' else host}:{ports[0]}"
+        earlier = _backend_folders()
+        with guarded(command, scratch, None if shared else log, environment, DRAIN_S if shared else 0) as process:
+            _wait_until_ready(address, process, log)
+            # Triton has them open by now. Without a name they go when it does, even if the warden is killed too.
+            unlink_shared_memory(scratch)
+            # Triton's Python backend makes an empty folder that only its slow, graceful stop would remove.
+            if not shared and len(new := _backend_folders() - earlier) == 1:
+                with suppress(OSError):
+                    new.pop().rmdir()
+            yield Triton(address, chosen, process)
+
+
+def _backend_folders() -> set[Path]:
+    return set(Path("/tmp").glob("python_env_*"))
+
+
+def _options(scratch: Path, host: str, grpc_port: int, metrics_port: int | None = None) -> list[str]:
+    metrics = [f"--metrics-address={host}", f"--metrics-port={metrics_port}"]
+    return [
+        f"--model-repository={scratch / 'models'}",
+        f"--backend-directory={scratch / 'backends'}",
+        f"--backend-config=python,shm-region-prefix-name={scratch.name}",
+        "--disable-auto-complete-config",
+        "--allow-http=false",
+        f"--grpc-address={host}",
+        f"--grpc-port={grpc_port}",
+        *(metrics if metrics_port else ["--allow-metrics=false"]),
+        f"--exit-timeout-secs={DRAIN_S}",
+        "--log-info=false",
+    ]
+
+
+def _free_ports(host: str, *wanted: int | None) -> list[int]:
+    """Without this check, another server on the port would answer the readiness probe for ours."""
+    with ExitStack() as listeners:
+        try:
+            sockets = [listeners.enter_context(socket.create_server((host, p))) for p in wanted if p is not None]
+        except (OSError, OverflowError) as error:
+            raise ServerError(
+                f"Cannot listen on {host}: {getattr(error, 'strerror', error)}; stop what holds the port, "
+                "or choose another with --grpc-port or --metrics-port."
+            ) from error
+        return [listener.getsockname()[1] for listener in sockets]
+
+
+def _wait_until_ready(address: str, process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
+    deadline = time.monotonic() + START_TIMEOUT_S
+    while process.poll() is None:
+        with closing(Connection(address)) as connection:  # A new channel each time, as an old one backs off.
+            if connection.is_ready():
+                return
+        if time.monotonic() > deadline:
+            raise ServerError(f"Triton was not ready after {START_TIMEOUT_S} s; run `siteblind serve` to see why.")
+        time.sleep(0.05)
+    log.seek(0)
+    cause = re.search(r"failed to load '.*|error: .*", log.read().decode(errors="replace"))
+    raise ServerError(f"Triton did not start ({cause[0][:300] if cause else 'see above'}); export the model again.")

@@ -1,0 +1,107 @@
+"""Generated slides and cohorts, and ways to run the program."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+
+from siteblind.card import ModelIdentity, Tiling
+from siteblind.results.record import Geometry, Provenance, SlideRecord, SlideResult, TileResults
+from siteblind_deploy.engines.probe import probe_tiles
+
+ROOT = Path(__file__).parents[1]
+PROGRAM = Path(sys.executable).with_name("siteblind")
+GLASS = 243
+STARTER_MPP = 0.7778
+
+
+def run(*arguments, check=True, **options):
+    finished = subprocess.run([PROGRAM, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
+    assert "Traceback" not in finished.stderr, finished.stderr
+    assert (finished.returncode == 0) == check, finished.stderr
+    return finished
+
+
+def need(is_present, what):
+    """Skip on a developer's machine that lacks something; in CI, that is a failure."""
+    if not is_present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def need_program(name):
+    need(shutil.which(name), name)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+
+
+def mosaic(tiles, columns):
+    return np.vstack([np.hstack(tiles[start : start + columns]) for start in range(0, len(tiles), columns)])
+
+
+def tissue(columns, rows, size=256, seed=0):
+    return mosaic(probe_tiles(size, columns * rows, seed), columns)
+
+
+def write_svs(path, pixels, mpp=STARTER_MPP, downsamples=(1,), compression="deflate"):
+    description = "Aperio Image Library v12\nGenerated" + (f"|MPP = {mpp}" if mpp else "")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tifffile.TiffWriter(path, bigtiff=pixels.nbytes > 2**31) as tiff:
+        for downsample in downsamples:
+            size = (round(pixels.shape[1] / downsample), round(pixels.shape[0] / downsample))
+            level = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+            tiff.write(level, tile=(256, 256), compression=compression, description=description, metadata=None)
+    return path
+
+
+def feature_cohort(sites=3, classes=2, patients=8, tiles=12, width=24, seed=0):
+    """Features with a disease signal, a stronger hospital signal, a slide effect and shared morphology."""
+    random = np.random.default_rng(seed)
+    site_shift, class_shift = 1.5 * random.normal(size=(sites, width)), 0.6 * random.normal(size=(classes, width))
+    morphology = random.normal(size=(4, width))
+    rows, features = [], []
+    for site, label, patient in np.ndindex(sites, classes, patients):
+        name = f"p{site}-{label}-{patient}"
+        centre = site_shift[site] + class_shift[label] + 0.2 * random.normal(size=width)
+        features.append(centre + random.normal(size=(tiles, 4)) @ morphology + 0.3 * random.normal(size=(tiles, width)))
+        rows += [(f"{name}.svs", name, f"hospital {site}", f"class {label}")] * tiles
+    return pd.DataFrame(rows, columns=["slide", "patient", "site", "label"]), np.vstack(features).astype(np.float32)
+
+
+def save_cohort(folder, cohort, features):
+    """Returns the arguments that name both files."""
+    cohort.to_csv(folder / "cohort.csv", index=False)
+    np.save(folder / "features.npy", features)
+    return [folder / "cohort.csv", "--features", folder / "features.npy"]
+
+
+def made_up_result(name="slide", source="somewhere", classes=("a", "b"), origin=(0, 0)):
+    """A 1000 by 500 px slide with a tile of the first class at (100, 200) and one of the second at (700, 0)."""
+    geometry = Geometry(
+        width=1000, height=500, mpp_x=0.5, mpp_y=0.5, mpp_from="file", scan_origin=origin,
+        tile_width=100, tile_height=100, level=0,
+    )  # fmt: skip
+    probabilities = np.eye(2, len(classes), dtype=np.float32)
+    record = SlideRecord(
+        name=name,
+        status="scored",
+        tiles=2,
+        probabilities=dict(zip(classes, probabilities.mean(axis=0).tolist(), strict=True)),
+        model=ModelIdentity(name="model", id="0" * 16, encoder="encoder", licence=None, notice="Not for diagnosis."),
+        geometry=geometry,
+        provenance=Provenance.now(Path(source), "engine", Tiling(mpp=1.0, tile_px=50)),
+    )
+    tiles = TileResults(np.array([[100, 200], [700, 0]]), np.ones((2, 8), np.float32), probabilities, None)
+    return SlideResult(record, tiles, np.full((250, 500, 3), GLASS, np.uint8))

@@ -1,0 +1,1 @@
+"""The small network that is trained on frozen features."""

@@ -1,0 +1,47 @@
+"""What is kept of a trained adaptor. The adversary is no part of it, so it cannot be exported."""
+
+from itertools import pairwise
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from siteblind_training.adaptor.data import Rows
+
+
+class Standardise(nn.Module):
+    def __init__(self, mean: Tensor, spread: Tensor) -> None:
+        super().__init__()
+        self.mean, self.spread = nn.Buffer(mean), nn.Buffer(spread)
+
+    @classmethod
+    def fit(cls, rows: Rows) -> Self:
+        mean = torch.stack([chunk.double().sum(0) for chunk in rows.chunks()]).sum(0) / len(rows)
+        spread = (torch.stack([(chunk - mean).square().sum(0) for chunk in rows.chunks()]).sum(0) / len(rows)).sqrt()
+        # A feature that barely varied in training must not be blown up when it does at serving.
+        return cls(mean.float(), spread.clamp(min=0.1 * float(spread.mean()) or 1.0).float())
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features - self.mean) / self.spread
+
+
+class Adaptor(nn.Module):
+    """Features to (embedding, probabilities). The classifier sees nothing but the embedding."""
+
+    def __init__(self, projection: nn.Module, classifier: nn.Module) -> None:
+        super().__init__()
+        self.projection, self.classifier = projection, classifier
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        embedding = self.projection(features)
+        return embedding, self.classifier(embedding).softmax(dim=1)
+
+
+def mlp(*widths: int) -> nn.Sequential:
+    """Linear layers of these widths with ReLU between them."""
+    layers = [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU())]
+    return nn.Sequential(*layers[:-1])
+
+
+def training_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")

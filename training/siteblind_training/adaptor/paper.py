@@ -1,0 +1,42 @@
+"""The adaptor of "Hospital-Specific Bias in Patch-Based Pathology Models" (arXiv:2508.14779)."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+from torch.nn.functional import cross_entropy
+
+from siteblind_training.adaptor.data import Rows
+from siteblind_training.adaptor.network import Adaptor, Standardise, mlp, training_device
+from siteblind_training.adaptor.reversal import reverse_gradient
+
+
+@dataclass(frozen=True)
+class PaperSettings:
+    width: int = 512
+    strength: float = 0.5
+    """The paper's λ."""
+    batch_size: int = 64
+    epochs: int = 30
+    learning_rate: float = 1e-4
+    seed: int = 0
+
+
+def fit_paper(rows: Rows, settings: PaperSettings) -> Adaptor:
+    torch.manual_seed(settings.seed)
+    device = training_device()
+    projection = nn.Sequential(Standardise.fit(rows), mlp(rows.width, settings.width, settings.width))
+    adaptor = Adaptor(projection, nn.Linear(settings.width, len(rows.classes))).to(device)
+    adversary = mlp(settings.width, 256, len(rows.sites)).to(device)
+    optimiser = torch.optim.Adam([*adaptor.parameters(), *adversary.parameters()], settings.learning_rate, fused=True)
+    label, site = torch.from_numpy(rows.label).to(device), torch.from_numpy(rows.site).to(device)
+    for _ in range(settings.epochs):
+        for batch in torch.randperm(len(rows)).split(settings.batch_size):
+            embedding = adaptor.projection(rows.features(batch.numpy()).to(device))
+            disease_loss = cross_entropy(adaptor.classifier(embedding), label[batch])
+            # Equations 3 and 4 as printed: λ scales the reversal and again the loss, so the projection feels λ².
+            site_loss = cross_entropy(adversary(reverse_gradient(embedding, settings.strength)), site[batch])
+            optimiser.zero_grad()
+            (disease_loss + settings.strength * site_loss).backward()
+            optimiser.step()
+    return adaptor.cpu().eval()

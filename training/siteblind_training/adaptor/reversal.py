@@ -1,0 +1,9 @@
+"""The gradient reversal layer (Ganin et al., 2016)."""
+
+from torch import Tensor
+
+
+def reverse_gradient(values: Tensor, strength: float) -> Tensor:
+    """The identity going forward; going backward, multiplies the gradient by `-strength`."""
+    constant = values.detach()
+    return constant - strength * (values - constant)

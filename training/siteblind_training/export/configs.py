@@ -1,0 +1,71 @@
+"""The Triton configs: backbone and adaptor, and the ensemble that joins them."""
+
+from tritonclient.grpc import model_config_pb2 as schema
+
+from siteblind.card import EncoderCard, ModelCard
+from siteblind.triton import contract
+
+MAX_BATCH = 64
+
+
+def backbone_config(encoder: EncoderCard, engine: contract.EngineChoice) -> schema.ModelConfig:
+    outputs = dict.fromkeys((contract.FEATURES, contract.ADAPTOR_INPUT), encoder.width)
+    config = _onnx_model(contract.BACKBONE, _tiles(encoder), outputs)
+    config.parameters[contract.ENCODER_PARAMETER].string_value = encoder.model_dump_json()
+    config.parameters[contract.ENGINE_CHOICE_PARAMETER].string_value = engine
+    return config
+
+
+def adaptor_config(card: ModelCard) -> schema.ModelConfig:
+    features = schema.ModelInput(name=contract.FEATURES, data_type=schema.TYPE_FP32, dims=[card.feature_width])
+    config = _onnx_model(contract.ADAPTOR, features, _adaptor_outputs(card))
+    config.instance_group.add(kind=schema.ModelInstanceGroup.KIND_CPU)  # Too small to gain from a GPU.
+    return config
+
+
+def ensemble_config(card: ModelCard, encoder: EncoderCard) -> schema.ModelConfig:
+    config = schema.ModelConfig(
+        name=contract.ENSEMBLE,
+        platform="ensemble",
+        max_batch_size=MAX_BATCH,
+        input=[_tiles(encoder)],
+        output=_outputs({**_adaptor_outputs(card), contract.FEATURES: encoder.width}),
+    )
+    for step, inputs in (
+        (backbone_config(encoder, "auto"), {contract.TILES: contract.TILES}),
+        (adaptor_config(card), {contract.FEATURES: contract.ADAPTOR_INPUT}),
+    ):
+        config.ensemble_scheduling.step.add(
+            model_name=step.name,
+            model_version=-1,
+            input_map=inputs,
+            output_map={tensor.name: tensor.name for tensor in step.output},
+        )
+    config.parameters[contract.CARD_PARAMETER].string_value = card.model_dump_json()
+    return config
+
+
+def _onnx_model(name: str, tensor: schema.ModelInput, outputs: dict[str, int]) -> schema.ModelConfig:
+    # Zeros, because Triton's random data is random bytes, which as floats include NaN.
+    zeros = schema.ModelWarmup.Input(data_type=tensor.data_type, dims=tensor.dims, zero_data=True)
+    return schema.ModelConfig(
+        name=name,
+        backend="onnxruntime",
+        max_batch_size=MAX_BATCH,
+        input=[tensor],
+        output=_outputs(outputs),
+        dynamic_batching=schema.ModelDynamicBatching(),
+        model_warmup=[schema.ModelWarmup(name="first_batch", batch_size=2, inputs={tensor.name: zeros})],
+    )
+
+
+def _tiles(encoder: EncoderCard) -> schema.ModelInput:
+    return schema.ModelInput(name=contract.TILES, data_type=schema.TYPE_UINT8, dims=[*[encoder.input_px] * 2, 3])
+
+
+def _adaptor_outputs(card: ModelCard) -> dict[str, int]:
+    return {contract.EMBEDDING: card.embedding_width, contract.PROBABILITIES: len(card.classes)}
+
+
+def _outputs(widths: dict[str, int]) -> list[schema.ModelOutput]:
+    return [schema.ModelOutput(name=name, data_type=schema.TYPE_FP32, dims=[width]) for name, width in widths.items()]

@@ -1,0 +1,104 @@
+"""Writes Triton model repositories."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from siteblind.card import EncoderCard, ModelCard
+from siteblind.errors import ModelError
+from siteblind.files import atomic_files, cached_folder, short_digest
+from siteblind.triton import contract
+from siteblind.triton.repository import VERSION, graph_path, parameter, read_config, write_config
+from siteblind_training.export import configs
+from siteblind_training.export.backbone import GRAPH_REVISION, backbone_graph
+from siteblind_training.model_folder import ADAPTOR_FILE, STARTER, read_card
+
+MODELS = (contract.BACKBONE, contract.ADAPTOR, contract.ENSEMBLE)
+
+
+def export_repository(model: Path | str, out: Path | str, engine: contract.EngineChoice = "auto") -> None:
+    """Write the repository of a model folder into `out`, replacing an earlier export there."""
+    model, out = Path(model), Path(out)
+    card = read_card(model)
+    graph = backbone_graph(_servable_encoder(card))
+    _refuse_foreign_models(out)
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".part-", dir=out) as folder:
+        staged = Path(folder)
+        _write_ensemble(model, card, engine, staged)
+        shutil.copyfile(graph, graph_path(staged, contract.BACKBONE))
+        # Every old model goes before a new one comes, so that a kill cannot leave a mixture that loads.
+        for name in MODELS:
+            if (out / name).exists():
+                (out / name).rename(staged / f"old-{name}")
+        for name in MODELS:
+            (staged / name).rename(out / name)
+
+
+def cached_repository(model: Path | str | None = None) -> Path:
+    """The repository of a model folder, by default the starter, kept in the cache."""
+    folder = Path(model or STARTER)
+    card = read_card(folder)
+    encoder = _servable_encoder(card)
+    graph = backbone_graph(encoder)
+
+    def build(staged: Path) -> None:
+        _write_ensemble(folder, card, "auto", staged)
+        graph_path(staged, contract.BACKBONE).hardlink_to(graph)
+
+    layout = [configs.backbone_config(encoder, "auto"), configs.ensemble_config(card, encoder)]
+    return cached_folder("repositories", short_digest(GRAPH_REVISION, *map(str, layout)), build)
+
+
+def cached_backbone_repository(encoder: EncoderCard) -> Path:
+    """A repository with the encoder alone, for making the features that an adaptor is trained on."""
+    graph = backbone_graph(encoder)
+    config = configs.backbone_config(encoder, "auto")
+
+    def build(staged: Path) -> None:
+        write_config(staged, config)
+        (staged / contract.BACKBONE / VERSION).mkdir()
+        graph_path(staged, contract.BACKBONE).hardlink_to(graph)
+
+    return cached_folder("repositories", short_digest(GRAPH_REVISION, str(config)), build)
+
+
+def restore_backbone(repository: Path) -> None:
+    """Add the encoder's graph to a repository that was kept without it, as in version control."""
+    text = parameter(read_config(repository, contract.BACKBONE), contract.ENCODER_PARAMETER) or ""
+    target = graph_path(repository, contract.BACKBONE)
+    if not target.exists():
+        graph = backbone_graph(EncoderCard.parse(text, f"The encoder card in {repository}", ModelError))
+        with atomic_files(target) as (staged,):
+            shutil.copyfile(graph, staged)
+
+
+def _write_ensemble(model: Path, card: ModelCard, engine: contract.EngineChoice, repository: Path) -> None:
+    """Everything but the backbone's graph."""
+    encoder = _servable_encoder(card)
+    write_config(repository, configs.backbone_config(encoder, engine))
+    write_config(repository, configs.adaptor_config(card))
+    write_config(repository, configs.ensemble_config(card, encoder))
+    for name in MODELS:
+        (repository / name / VERSION).mkdir()
+    (repository / contract.ENSEMBLE / VERSION / ".keep").touch()  # Triton needs the folder; git drops empty ones.
+    shutil.copyfile(model / ADAPTOR_FILE, graph_path(repository, contract.ADAPTOR))
+
+
+def _servable_encoder(card: ModelCard) -> EncoderCard:
+    if card.encoder is None:
+        raise ModelError(f"Model {card.name} names no encoder; train it on features from `siteblind embed`.")
+    if card.tiling is None:
+        raise ModelError(f"Model {card.name} has no scale; run `siteblind embed` with --mpp, and train again.")
+    return card.encoder
+
+
+def _refuse_foreign_models(out: Path) -> None:
+    if not any((out / name).exists() for name in MODELS):
+        return
+    try:
+        is_ours = parameter(read_config(out, contract.BACKBONE), contract.ENCODER_PARAMETER) is not None
+    except ModelError:
+        is_ours = False
+    if not is_ours:
+        raise ModelError(f"{out} holds files that an export would replace; choose an empty folder.")
