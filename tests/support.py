@@ -16,11 +16,15 @@ import tifffile
 from siteblind.card import ModelIdentity, Tiling
 from siteblind.results.record import Geometry, Provenance, SlideRecord, SlideResult, TileResults
 from siteblind_deploy.engines.probe import probe_tiles
+from siteblind_training.adaptor.blind import BlindSettings
+from siteblind_training.adaptor.disease import DiseaseSettings
+from siteblind_training.adaptor.morphology import MorphologySettings
 
 ROOT = Path(__file__).parents[1]
 PROGRAM = Path(sys.executable).with_name("siteblind")
 GLASS = 243
 STARTER_MPP = 0.7778
+QUICK = BlindSettings(disease=DiseaseSettings(steps=20), morphology=MorphologySettings(steps=10))
 
 
 def run(*arguments, check=True, **options):
@@ -103,5 +107,5 @@ def made_up_result(name="slide", source="somewhere", classes=("a", "b"), origin=
         geometry=geometry,
         provenance=Provenance.now(Path(source), "engine", Tiling(mpp=1.0, tile_px=50)),
     )
-    tiles = TileResults(np.array([[100, 200], [700, 0]]), np.ones((2, 8), np.float32), probabilities, None)
+    tiles = TileResults(np.array([[100, 200], [700, 0]]), np.ones((2, 8), np.float32), probabilities, np.ones(2), None)
     return SlideResult(record, tiles, np.full((250, 500, 3), GLASS, np.uint8))

@@ -86,7 +86,7 @@ def test_patches_become_a_model_that_is_served_as_it_was_trained(tmp_path):
     tiles = probe_tiles(256, 40, seed=3)
     features, model = tmp_path / "features", tmp_path / "a model"
     run("embed", write_patches(tmp_path, tiles), "--encoder", "resnet50", "--out", features, "--engine", "onnxruntime")
-    run("train", features / "cohort.csv", "--features", features / "features.npy", "--out", model)
+    run("train", features / "cohort.csv", "--features", features / "features.npy", "--out", model, "--steps", 20)
     slide = write_svs(tmp_path / "all.svs", mosaic(tiles, 8), mpp=0.5)
     run("score", slide, "--model", model, "--out", tmp_path / "out", "--raw-features", "--engine", "onnxruntime")
     with h5py.File(tmp_path / "out/all.h5") as file:

@@ -1,6 +1,6 @@
 """The model card: everything that serving must repeat from training."""
 
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
@@ -30,6 +30,36 @@ class Tiling(Document):
     @property
     def side_um(self) -> float:
         return self.mpp * self.tile_px
+
+
+PoolingStatistic: TypeAlias = Literal["mean_probability", "mean_logit", "top_tenth"]
+
+
+class Pooling(Document):
+    """From tiles to a slide: softmax(`scale` × statistic + `bias`), fitted on held-out patients."""
+
+    statistic: PoolingStatistic
+    scale: float
+    bias: list[float]
+
+
+class Familiarity(Document):
+    """A slide is unfamiliar when its tiles' median distance from the training data exceeds `threshold`."""
+
+    threshold: float
+    false_alarm_rate: float
+    """The share of new patients from the training hospitals who are expected to be flagged."""
+
+
+class HeldOut(Document):
+    """From a rehearsal: the same training without these patients. None where too few patients allow no figure."""
+
+    patients: int
+    site_auc_raw: float | None
+    site_auc: float | None
+    """The strongest fresh probe's, within each class. 0.5 is chance."""
+    disease_auc_raw: float | None
+    disease_auc: float | None
 
 
 class TrainingCard(Document):
@@ -64,7 +94,12 @@ class ModelCard(Document):
     """Unknown for features that `siteblind embed` did not make. Such a model cannot be served."""
     tiling: Tiling | None
     """Unknown when the scale of the training patches is. Such a model cannot be served."""
+    labels: Literal["slide", "tile"]
+    """What the training labels described. Only tile labels give areas a meaning."""
+    pooling: Pooling
+    familiarity: Familiarity
     training: TrainingCard
+    held_out: HeldOut
 
     @property
     def identity(self) -> ModelIdentity:

@@ -11,6 +11,7 @@ from siteblind.aliases import Floats, Progress, ignore_progress
 from siteblind.card import ModelCard
 from siteblind.errors import ServerError, SlideError
 from siteblind.overview import read_overview
+from siteblind.pooling import pool, slide_distance
 from siteblind.results.record import Geometry, Provenance, SlideRecord, SlideResult, TileResults
 from siteblind.slides.discovery import slide_name
 from siteblind.slides.slide import open_slide
@@ -51,7 +52,7 @@ class Scorer:
     ) -> SlideResult:
         """Score one slide, or raise `SlideError` or `ServerError`. `mpp` replaces the scale that the file states."""
         path = Path(slide)
-        outputs = [contract.EMBEDDING, contract.PROBABILITIES, *([contract.FEATURES] if raw_features else [])]
+        outputs = [*contract.ADAPTOR_OUTPUTS, *([contract.FEATURES] if raw_features else [])]
         with open_slide(path, mpp) as opened:
             require_detail(opened, self._tiling)
             overview = read_overview(opened)
@@ -65,12 +66,14 @@ class Scorer:
                 arrays = _gather(replies, len(grid), progress)
         self._require_same_model()
         scores = TileResults(
-            grid.coords, arrays[contract.EMBEDDING], arrays[contract.PROBABILITIES], arrays.get(contract.FEATURES)
+            coords=grid.coords,
+            embeddings=arrays[contract.EMBEDDING],
+            probabilities=arrays[contract.PROBABILITIES],
+            distances=arrays[contract.DISTANCE][:, 0],
+            raw_features=arrays.get(contract.FEATURES),
         )
-        pooled = scores.probabilities.mean(axis=0, dtype=np.float64).tolist()
-        probabilities = dict(zip(self.card.classes, pooled, strict=True))
-        record = known.model_copy(update={"status": "scored", "tiles": len(grid), "probabilities": probabilities})
-        return SlideResult(record, scores, overview)
+        tile_mm2 = grid.tile_width * opened.scale.x * grid.tile_height * opened.scale.y / 1e6
+        return SlideResult(self._scored(known, scores, tile_mm2), scores, overview)
 
     def failure(self, slide: Path | str, error: SlideError) -> SlideResult:
         """The result that records why a slide could not be scored."""
@@ -86,6 +89,22 @@ class Scorer:
             geometry=geometry,
             provenance=Provenance.now(path, self.engine, self._tiling),
         )
+
+    def _scored(self, known: SlideRecord, tiles: TileResults, tile_mm2: float) -> SlideRecord:
+        def by_class(values: Floats) -> dict[str, float]:
+            return dict(zip(self.card.classes, values.tolist(), strict=True))
+
+        counts = np.bincount(tiles.probabilities.argmax(axis=1), minlength=len(self.card.classes))
+        unfamiliarity = slide_distance(tiles.distances) / self.card.familiarity.threshold
+        findings = {
+            "status": "scored",
+            "tiles": len(tiles.coords),
+            "probabilities": by_class(pool(tiles.probabilities, self.card.pooling)),
+            "area_mm2": by_class(counts * tile_mm2) if self.card.labels == "tile" else None,
+            "unfamiliar": unfamiliarity > 1,
+            "unfamiliarity": unfamiliarity,
+        }
+        return known.model_copy(update=findings)
 
     def _require_same_model(self) -> None:
         # gRPC reconnects in silence, perhaps to a server that was restarted with something else.

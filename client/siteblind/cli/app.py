@@ -20,6 +20,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     online.serve,
     offline.embed,
     offline.train,
+    offline.evaluate,
     offline.export,
     offline.encoders,
 )

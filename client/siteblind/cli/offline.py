@@ -1,7 +1,9 @@
 """`embed`, `train`, `export` and `encoders`."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
 
 from siteblind.triton import contract
 
@@ -48,7 +50,9 @@ def train(
     *,
     features: Path,
     out: Path,
-    method: Literal["paper"] = "paper",
+    method: Literal["blind", "paper"] = "blind",
+    width: int | None = None,
+    steps: int | None = None,
     seed: int = 0,
     name: str | None = None,
     notice: str = "For research; not for diagnosis.",
@@ -65,7 +69,11 @@ def train(
     out
         Folder for adaptor.onnx and card.json.
     method
-        How to remove the hospital.
+        How to remove the hospital: our method, or the paper's recipe exactly.
+    width
+        Columns of the embedding; by default 30 more than there are classes. Wider keeps more, and leaks more.
+    steps
+        Steps of adversarial training.
     seed
         Seed of all randomness.
     name
@@ -76,12 +84,62 @@ def train(
         The model's licence, for its card.
     """
     from siteblind.cli.terminal import console
-    from siteblind_training.adaptor.paper import PaperSettings
+    from siteblind_training.adaptor.methods import choose_settings
     from siteblind_training.train import train_model
 
-    settings = PaperSettings(seed=seed)
+    settings = choose_settings(method, width, steps, seed)
     card = train_model(cohort, features, out, settings, name=name or out.resolve().name, notice=notice, licence=licence)
     console.print(f"Wrote model {card.name} ({', '.join(card.classes)}) to {out}.")
+    held_out = card.held_out
+    for what, raw, ours in (
+        ("Hospital", held_out.site_auc_raw, held_out.site_auc),
+        ("Disease", held_out.disease_auc_raw, held_out.disease_auc),
+    ):
+        if raw is not None and ours is not None:
+            console.print(
+                f"{what} AUC on {held_out.patients:,} held-out patients: {ours:.3f} (raw features {raw:.3f})."
+            )
+
+
+def evaluate(
+    cohort: Path,
+    /,
+    *,
+    features: Annotated[list[Path], Parameter(consume_multiple=True)],
+    out: Path,
+    max_rows: int = 10_000,
+    width: int | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+) -> None:
+    """Audit how much hospital each method leaves, and how much disease it keeps.
+
+    Parameters
+    ----------
+    cohort
+        CSV with the columns slide, site and label, and optionally patient.
+    features
+        One NumPy file for each feature set to compare, with one row for each row of the cohort.
+    out
+        Folder for report.html, report.json and the figures.
+    max_rows
+        Rows to use at most, drawn evenly from the slides.
+    width
+        Columns of our embedding, as for `train`.
+    steps
+        Steps of adversarial training, as for `train`.
+    seed
+        Seed of all randomness.
+    """
+    from siteblind.cli.terminal import console, progress_bar
+    from siteblind_training.adaptor.methods import blind_settings
+    from siteblind_training.evaluate import evaluate_features
+
+    with progress_bar("Experiments") as progress:
+        report = evaluate_features(cohort, features, out, blind_settings(width, steps, seed), max_rows, progress)
+    for feature_set in report.feature_sets:
+        console.print(f"{feature_set.name}: {feature_set.verdict}")
+    console.print(f"Report: {out / 'report.html'}")
 
 
 def export(model: Path | None = None, /, *, out: Path, engine: contract.EngineChoice = "auto") -> None:

@@ -125,5 +125,6 @@ def _address(server: str | None, model: Path | None, engine: contract.EngineChoi
 def _describe(record: "SlideRecord") -> str:
     if record.probabilities:
         scores = ", ".join(f"{name} {value:.3f}" for name, value in record.probabilities.items())
-        return f"{record.name}: {scores} (tiles: {record.tiles:,})"
+        flag = "; unlike the model's training data" if record.unfamiliar else ""
+        return f"{record.name}: {scores} (tiles: {record.tiles:,}{flag})"
     return f"{record.name}: failed. {record.error}" if record.error else f"{record.name}: no tissue"

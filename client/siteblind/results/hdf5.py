@@ -22,6 +22,7 @@ def write_hdf5(path: Path, record: SlideRecord, geometry: Geometry, tiles: TileR
         features = file.create_dataset("features", data=tiles.embeddings)
         features.attrs.update(name=record.name, encoder=f"{record.model.encoder}+{record.model.name}")
         file.create_dataset("probabilities", data=tiles.probabilities).attrs["classes"] = record.classes
+        file.create_dataset("distance", data=tiles.distances)
         file.create_dataset("coords", data=tiles.coords).attrs.update(
             name=record.name,
             patch_size=tiling.tile_px,

@@ -55,6 +55,7 @@ def _overlay(picture: Image.Image, geometry: Geometry, tiles: TileResults) -> Im
 
 def _panel(record: SlideRecord, um_per_px: float) -> Image.Image:
     caption = [
+        *(["This slide is unlike the model's training data.", ""] if record.unfamiliar else []),
         *textwrap.wrap(f"Tiles: {record.tiles:,}. Model: {record.model.name}", 46),
         *textwrap.wrap(record.model.notice, 46, max_lines=12),
     ]

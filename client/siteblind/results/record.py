@@ -67,6 +67,10 @@ class SlideRecord(Document):
     status: Literal["scored", "no_tissue", "failed"]
     tiles: int = 0
     probabilities: dict[str, float] | None = None
+    area_mm2: dict[str, float] | None = None
+    unfamiliar: bool | None = None
+    unfamiliarity: float | None = None
+    """The slide's distance from the training data, as a multiple of the model's threshold."""
     error: str | None = None
     model: ModelIdentity
     geometry: Geometry | None
@@ -85,6 +89,7 @@ class TileResults:
     coords: Integers
     embeddings: Floats
     probabilities: Floats
+    distances: Floats
     raw_features: Floats | None
 
 

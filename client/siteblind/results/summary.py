@@ -12,9 +12,11 @@ from siteblind.spreadsheet import write_csv
 
 def write_summary(folder: Path, records: list[SlideRecord]) -> None:
     classes = sorted({name for record in records for name in record.classes})
-    header = ["slide", "status", "tiles", *(f"p_{name}" for name in classes), "model", "model_id", "error"]
+    measured = sorted({name for record in records for name in record.area_mm2 or ()})
+    by_class = [*(f"p_{name}" for name in classes), *(f"area_mm2_{name}" for name in measured)]
+    header = ["slide", "status", "tiles", *by_class, "unfamiliar", "model", "model_id", "error"]
     with atomic_files(folder / "summary.csv") as (staged,):
-        write_csv(staged, header, (_row(record, classes) for record in records))
+        write_csv(staged, header, (_row(record, classes, measured) for record in records))
 
     templates = jinja2.Environment(loader=jinja2.PackageLoader("siteblind.results", "."), autoescape=True)
     models = {record.model.id: record.model for record in records}.values()
@@ -24,6 +26,7 @@ def write_summary(folder: Path, records: list[SlideRecord]) -> None:
     write_text(folder / "index.html", page)
 
 
-def _row(record: SlideRecord, classes: list[str]) -> list[object]:
-    scores = map((record.probabilities or {}).get, classes)
-    return [record.name, record.status, record.tiles, *scores, record.model.name, record.model.id, record.error]
+def _row(record: SlideRecord, classes: list[str], measured: list[str]) -> list[object]:
+    scores, areas = map((record.probabilities or {}).get, classes), map((record.area_mm2 or {}).get, measured)
+    outcome = [record.name, record.status, record.tiles, *scores, *areas, record.unfamiliar]
+    return [*outcome, record.model.name, record.model.id, record.error]

@@ -15,6 +15,8 @@ ADAPTOR_INPUT = "adaptor_input"
 for that output makes Triton prune the step that produces it, and deadlock."""
 EMBEDDING = "embedding"
 PROBABILITIES = "probabilities"
+DISTANCE = "distance"
+ADAPTOR_OUTPUTS = (EMBEDDING, PROBABILITIES, DISTANCE)
 
 # Config parameters. Triton returns a model's config to clients, so these travel with the model.
 CARD_PARAMETER = "siteblind_card"

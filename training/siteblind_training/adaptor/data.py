@@ -40,6 +40,42 @@ class Rows:
     def width(self) -> int:
         return int(self.source.shape[1])
 
+    @property
+    def bag(self) -> Integers:
+        """Codes from 0 for each slide's tiles of one class."""
+        return np.unique(self.slide * len(self.classes) + self.label, return_inverse=True)[1]
+
+    @property
+    def has_tile_labels(self) -> bool:
+        """Whether labels vary within a slide."""
+        return bool(self.bag.max() + 1 > len(np.unique(self.slide)))
+
+    @property
+    def patients(self) -> int:
+        return len(np.unique(self.patient))
+
+    def patient_counts(self) -> Integers:
+        """Sites by classes."""
+        people = pd.DataFrame({"patient": self.patient, "site": self.site, "label": self.label}).drop_duplicates()
+        counts = np.zeros((len(self.sites), len(self.classes)), np.int64)
+        np.add.at(counts, (people.site, people.label), 1)
+        return counts
+
+    def thinned(self, limit: int, seed: int) -> Self:
+        """At most `limit` rows, in their order. Large bags lose rows first."""
+        if len(self) <= limit:
+            return self
+        shuffled = np.random.default_rng(seed).permutation(len(self))
+        rank = pd.Series(shuffled).groupby(self.bag[shuffled]).cumcount().to_numpy()
+        return self.subset(np.sort(shuffled[rank.argsort(kind="stable")[:limit]]))
+
+    def folds(self, count: int, seed: int) -> list[Mask]:
+        """Masks that never split a patient. Patients are dealt in turn, so each fold has every class and site."""
+        _, first, patient = np.unique(self.patient, return_index=True, return_inverse=True)
+        order = np.lexsort((np.random.default_rng(seed).random(len(first)), self.site[first], self.label[first]))
+        fold = order.argsort()[patient] % count
+        return [fold == index for index in range(min(count, len(first)))]
+
     def subset(self, index: Integers | Mask) -> Self:
         return replace(
             self,

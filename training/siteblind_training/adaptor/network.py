@@ -1,11 +1,14 @@
 """What is kept of a trained adaptor. The adversary is no part of it, so it cannot be exported."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Self
 
 import torch
 from torch import Tensor, nn
 
+from siteblind.aliases import Floats
 from siteblind_training.adaptor.data import Rows
 
 
@@ -25,6 +28,15 @@ class Standardise(nn.Module):
         return (features - self.mean) / self.spread
 
 
+class Affine(nn.Module):
+    def __init__(self, centre: Tensor, matrix: Tensor) -> None:
+        super().__init__()
+        self.centre, self.matrix = nn.Buffer(centre), nn.Buffer(matrix.contiguous())
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values - self.centre) @ self.matrix
+
+
 class Adaptor(nn.Module):
     """Features to (embedding, probabilities). The classifier sees nothing but the embedding."""
 
@@ -37,11 +49,22 @@ class Adaptor(nn.Module):
         return embedding, self.classifier(embedding).softmax(dim=1)
 
 
+@dataclass(frozen=True)
+class Fitted:
+    adaptor: Adaptor
+    guess_site: Callable[[Rows], Floats]
+    """The adversary's own probabilities, kept only so that an audit can set them beside a fresh probe's."""
+    cross_fitted: tuple[Rows, Floats] | None = None
+    """Training rows with probabilities from fits that left their patient out, if the method has them."""
+
+    @torch.no_grad()
+    def apply(self, rows: Rows) -> tuple[Floats, Floats]:
+        """Embeddings and probabilities."""
+        embeddings, probabilities = zip(*map(self.adaptor, rows.chunks()), strict=True)
+        return torch.cat(embeddings).numpy(), torch.cat(probabilities).numpy()
+
+
 def mlp(*widths: int) -> nn.Sequential:
     """Linear layers of these widths with ReLU between them."""
     layers = [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU())]
     return nn.Sequential(*layers[:-1])
-
-
-def training_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")

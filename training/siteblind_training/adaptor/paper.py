@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
 
+from siteblind.aliases import Floats
 from siteblind_training.adaptor.data import Rows
-from siteblind_training.adaptor.network import Adaptor, Standardise, mlp, training_device
+from siteblind_training.adaptor.hardware import training_device
+from siteblind_training.adaptor.network import Adaptor, Fitted, Standardise, mlp
 from siteblind_training.adaptor.reversal import reverse_gradient
 
 
@@ -22,14 +25,14 @@ class PaperSettings:
     seed: int = 0
 
 
-def fit_paper(rows: Rows, settings: PaperSettings) -> Adaptor:
+def fit_paper(rows: Rows, settings: PaperSettings) -> Fitted:
     torch.manual_seed(settings.seed)
     device = training_device()
     projection = nn.Sequential(Standardise.fit(rows), mlp(rows.width, settings.width, settings.width))
     adaptor = Adaptor(projection, nn.Linear(settings.width, len(rows.classes))).to(device)
     adversary = mlp(settings.width, 256, len(rows.sites)).to(device)
     optimiser = torch.optim.Adam([*adaptor.parameters(), *adversary.parameters()], settings.learning_rate, fused=True)
-    label, site = torch.from_numpy(rows.label).to(device), torch.from_numpy(rows.site).to(device)
+    label, site = torch.tensor(rows.label, device=device), torch.tensor(rows.site, device=device)
     for _ in range(settings.epochs):
         for batch in torch.randperm(len(rows)).split(settings.batch_size):
             embedding = adaptor.projection(rows.features(batch.numpy()).to(device))
@@ -39,4 +42,10 @@ def fit_paper(rows: Rows, settings: PaperSettings) -> Adaptor:
             optimiser.zero_grad()
             (disease_loss + settings.strength * site_loss).backward()
             optimiser.step()
-    return adaptor.cpu().eval()
+    adaptor, adversary = adaptor.cpu().eval(), adversary.cpu()
+
+    @torch.no_grad()
+    def guess_site(unseen: Rows) -> Floats:
+        return np.asarray(adversary(adaptor.projection(unseen.features())).softmax(dim=1))
+
+    return Fitted(adaptor, guess_site)

@@ -64,7 +64,7 @@ def _tiles(encoder: EncoderCard) -> schema.ModelInput:
 
 
 def _adaptor_outputs(card: ModelCard) -> dict[str, int]:
-    return {contract.EMBEDDING: card.embedding_width, contract.PROBABILITIES: len(card.classes)}
+    return {contract.EMBEDDING: card.embedding_width, contract.PROBABILITIES: len(card.classes), contract.DISTANCE: 1}
 
 
 def _outputs(widths: dict[str, int]) -> list[schema.ModelOutput]:

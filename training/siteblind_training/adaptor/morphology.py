@@ -1,0 +1,138 @@
+"""The second stage of our method: as much of the tissue as can be kept while an adversary cannot name the site."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, one_hot
+
+from siteblind_training.adaptor.dependence import site_dependence
+from siteblind_training.adaptor.hardware import fast_matrices
+from siteblind_training.adaptor.reduction import COMPONENTS
+from siteblind_training.adaptor.reversal import reverse_gradient
+from siteblind_training.adaptor.tiles import Tiles, centred
+
+
+@dataclass(frozen=True)
+class MorphologySettings:
+    steps: int = 1500
+    batch_size: int = 512
+    hidden: int = 256
+    learning_rate: float = 1e-2
+    weight_decay: float = 0.01
+    strength: float = 0.35
+    adversary_steps: int = 3
+    dependence: float = 0.05
+    cubic: float = 0.01
+    noise: float = 0.4
+    adversary_noise: float = 0.2
+
+
+class Morphology(nn.Module):
+    def __init__(self, inputs: int, width: int, settings: MorphologySettings) -> None:
+        super().__init__()
+        hidden = settings.hidden
+        self.direct = nn.Linear(inputs, width)
+        self.correction = nn.Sequential(
+            nn.Linear(inputs, hidden), nn.LayerNorm(hidden), nn.ReLU(), nn.Linear(hidden, width)
+        )
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not self.training:
+            return torch.add(self.direct(values), self.correction(values))
+        with fast_matrices():
+            correction = self.correction(values)
+        return torch.add(self.direct(values), correction.float())
+
+
+class Adversary(nn.Module):
+    """Names the site. It is told the class, so a site's case mix is no reason to erase the disease."""
+
+    def __init__(self, width: int, tiles: Tiles, hidden: int = 256) -> None:
+        super().__init__()
+        self.class_count = tiles.class_count
+        self.layers = nn.Sequential(
+            nn.Linear(width + tiles.class_count, hidden),
+            nn.LeakyReLU(0.1),
+            nn.Linear(hidden, hidden),
+            nn.LeakyReLU(0.1),
+            nn.Linear(hidden, tiles.site_count),
+        )
+
+    def forward(self, embedding: Tensor, label: Tensor) -> Tensor:
+        with fast_matrices():
+            logits: Tensor = self.layers(torch.cat([embedding, one_hot(label, self.class_count).float()], dim=1))
+        return logits.float()
+
+
+def whitening(values: Tensor) -> tuple[Tensor, Tensor]:
+    """The centre and matrix that give `values` unit covariance. Each column depends only on those before it."""
+    centre = values.mean(dim=0)
+    covariance = ((values - centre).T @ (values - centre) / len(values)).double()
+    identity = torch.eye(len(covariance), dtype=torch.float64)
+    factor = torch.linalg.cholesky(covariance + 1e-5 * covariance.diagonal().diag() + 1e-12 * identity)
+    return centre, torch.linalg.solve_triangular(factor, identity, upper=False).T.float()
+
+
+def fit_morphology(
+    tiles: Tiles, disease: nn.Module, width: int, settings: MorphologySettings
+) -> tuple[Morphology, Adversary]:
+    """`disease` gives the embedding's first columns, which are fixed; the rest, up to `width`, are learned here."""
+    morphology = Morphology(tiles.values.shape[1], width - tiles.class_count + 1, settings)
+    adversary = Adversary(width, tiles)
+    optimiser, adversary_optimiser = (
+        torch.optim.AdamW(part.parameters(), settings.learning_rate, (0.5, 0.99), weight_decay=decay, fused=True)
+        for part, decay in ((morphology, settings.weight_decay), (adversary, 0.01))
+    )
+    size = max(settings.batch_size, 4 * width)  # Whitening needs many more tiles than columns.
+    for step, batch in enumerate(tiles.batches(_sampling_weights(tiles), settings.steps, size)):
+        progress = step / settings.steps
+        optimiser.param_groups[0]["lr"] = settings.learning_rate * min(1, 2 * (1 - progress))
+        pressure = min(1, 5 * progress)
+        label, site, values = tiles.label[batch], tiles.site[batch], _with_another_slides_look(tiles, batch)
+        noisy = values + settings.noise * tiles.noise(size)
+        with fast_matrices():
+            scores = disease(noisy)
+        embedding = torch.cat([scores.float(), morphology(noisy)], dim=1)
+        # Unless it is whitened, the site survives in faint directions that the adversary is slow to learn.
+        centre, matrix = whitening(embedding)
+        embedding = (embedding - centre) @ matrix
+
+        for _ in range(settings.adversary_steps - 1):
+            adversary_optimiser.zero_grad()
+            cross_entropy(adversary(_blurred(embedding.detach(), settings), label), site).backward()
+            adversary_optimiser.step()
+
+        reversed_embedding = reverse_gradient(embedding, pressure * settings.strength)
+        site_loss = cross_entropy(adversary(_blurred(reversed_embedding, settings), label), site)
+        dependence = site_dependence(embedding, tiles.site_beyond_class(batch), settings.cubic)
+        loss = site_loss + pressure * settings.dependence * dependence - _explained(embedding, centred(values, site))
+        optimiser.zero_grad()
+        adversary_optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        adversary_optimiser.step()
+    return morphology.eval().requires_grad_(False), adversary
+
+
+def _sampling_weights(tiles: Tiles) -> Tensor:
+    """Classes keep their shares. Within one, a site counts by the root of its size: small ones are heard, but a
+    site of one slide does not have that slide erased as if it were a hospital."""
+    weights = tiles.bag_share / torch.bincount(tiles.cell, tiles.bag_share)[tiles.cell].sqrt()
+    return weights * (torch.bincount(tiles.label, tiles.bag_share) / torch.bincount(tiles.label, weights))[tiles.label]
+
+
+def _with_another_slides_look(tiles: Tiles, batch: Tensor) -> Tensor:
+    """Move tiles part of the way to another slide of their site and class: the game is then about sites, not about
+    the few slides that we have of each."""
+    shift = tiles.bag_means[tiles.bag[tiles.mates(batch)]] - tiles.bag_means[tiles.bag[batch]]
+    return tiles.values[batch] + torch.rand(len(batch), 1) * shift
+
+
+def _blurred(embedding: Tensor, settings: MorphologySettings) -> Tensor:
+    return embedding + settings.adversary_noise * torch.randn_like(embedding)
+
+
+def _explained(whitened: Tensor, target: Tensor) -> Tensor:
+    """The share of the reduced features' variance that the best linear decoder rebuilds, in closed form."""
+    return (whitened.T @ target / len(target)).square().sum() / COMPONENTS

@@ -1,0 +1,26 @@
+"""Brings features of any width and scale to one form, so that one set of settings serves every encoder."""
+
+import torch
+from torch import Tensor, nn
+
+from siteblind_training.adaptor.data import Rows
+from siteblind_training.adaptor.network import Affine, Standardise
+
+COMPONENTS = 192
+SAMPLE_ROWS = 16_000
+
+
+def principal_axes(standardised: Tensor) -> tuple[Tensor, Tensor]:
+    """The leading axes as columns, and the variance along each."""
+    count = min(COMPONENTS, *standardised.shape)
+    _, singular, axes = torch.svd_lowrank(standardised, q=min(count + 32, *standardised.shape), niter=2)
+    return axes[:, :count], singular[:count].square() / len(standardised)
+
+
+def fit_reduction(rows: Rows, seed: int) -> nn.Module:
+    """Standardise and project onto the leading axes, keeping a total variance of `COMPONENTS`."""
+    sample = rows.thinned(SAMPLE_ROWS, seed)
+    standardise = Standardise.fit(sample)
+    axes, variances = principal_axes(standardise(sample.features()))
+    gain = (COMPONENTS / variances.sum().clamp(min=1e-12)).sqrt()
+    return Affine(standardise.mean, gain * axes / standardise.spread[:, None])

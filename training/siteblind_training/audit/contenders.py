@@ -1,0 +1,68 @@
+"""The methods that an audit compares. None is told a test tile's site, except ComBat, which cannot work without."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+import torch
+from concept_erasure import LeaceEraser
+from torch.nn.functional import one_hot
+
+from siteblind.aliases import Floats
+from siteblind_training.adaptor.blind import BlindSettings
+from siteblind_training.adaptor.data import Rows
+from siteblind_training.adaptor.methods import Settings, fit_adaptor
+from siteblind_training.adaptor.paper import PaperSettings
+from siteblind_training.adaptor.tiles import centred
+from siteblind_training.audit.combat import ComBat
+from siteblind_training.audit.probes import tuned_disease_probe
+
+Method: TypeAlias = Literal["raw", "combat", "leace", "paper", "blind"]
+TITLES: dict[Method, str] = {
+    "raw": "Raw features",
+    "combat": "ComBat",
+    "leace": "LEACE",
+    "paper": "Paper's adaptor",
+    "blind": "siteblind",
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    seen: Floats
+    """Embeddings of the training rows."""
+    unseen: Floats
+    """Embeddings of the test rows, to which the rest belongs too."""
+    probabilities: Floats
+    adversary: Floats | None = None
+
+
+def run_method(method: Method, train: Rows, test: Rows, settings: BlindSettings) -> Outcome:
+    if method in ("paper", "blind"):
+        return run_adaptor(train, test, settings if method == "blind" else PaperSettings(seed=settings.seed))
+    correct = _correction(method, train)
+    seen, unseen = correct(train), correct(test)
+    return Outcome(seen, unseen, tuned_disease_probe(seen, train, unseen))
+
+
+def run_adaptor(train: Rows, test: Rows, settings: Settings) -> Outcome:
+    fitted = fit_adaptor(train, settings)
+    return Outcome(fitted.apply(train)[0], *fitted.apply(test), fitted.guess_site(test))
+
+
+def predict_disease(method: Method, train: Rows, test: Rows, settings: BlindSettings) -> Floats:
+    # Our disease scores are fixed before the adversarial stage, which can therefore be left out.
+    quick = replace(settings, morphology=replace(settings.morphology, steps=1))
+    return run_method(method, train, test, quick).probabilities
+
+
+def _correction(method: Method, train: Rows) -> Callable[[Rows], Floats]:
+    if method == "combat":
+        return ComBat(train).apply
+    if method == "leace":
+        # Both less their class means, so that the site is erased within each class.
+        label, sites = torch.tensor(train.label), one_hot(torch.tensor(train.site), len(train.sites)).double()
+        eraser = LeaceEraser.fit(centred(train.features().double(), label), centred(sites, label))
+        return lambda rows: np.asarray(eraser(rows.features().double()).float())
+    return lambda rows: rows.features().numpy()

@@ -1,0 +1,80 @@
+"""The paper's protocol, with stricter probes beside its own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from siteblind.aliases import Floats, Integers
+from siteblind_training.adaptor.blind import BlindSettings
+from siteblind_training.adaptor.data import Rows
+from siteblind_training.adaptor.paper import PaperSettings
+from siteblind_training.audit import metrics
+from siteblind_training.audit.contenders import Method, run_adaptor, run_method
+from siteblind_training.audit.findings import Figure, SweepPoint
+from siteblind_training.audit.probes import guess_sites, linear_probe, mlp_probe
+
+FOLDS = 5
+DRAWS = 200
+STRENGTHS = (0.0, 0.1, 0.25, 0.5, 1.0, 2.0)
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Each figure holds its value, followed by its bootstrap draws if it has any."""
+
+    figures: dict[str, Floats]
+    embeddings: Floats
+
+
+def audit_fold(method: Method, train: Rows, test: Rows, settings: BlindSettings) -> Fold:
+    outcome = run_method(method, train, test, settings)
+    seen, unseen = outcome.seen, outcome.unseen
+    # The same draws for every method of a fold, and others for the next fold.
+    weights = metrics.patient_weights(test, DRAWS, np.random.default_rng([settings.seed, int(test.position[0])]))
+    by_mlp, by_linear = (guess_sites(probe, seen, train, unseen, test) for probe in (mlp_probe, linear_probe))
+    figures = {
+        **_table_one("hospital", test.site, by_mlp[0]),
+        **_table_one("disease_probe", test.label, mlp_probe(seen, train.label, len(train.classes), unseen)),
+        "site_mlp": _stronger(test, by_mlp, weights),
+        "site_linear": _stronger(test, by_linear, weights),
+        "robustness": metrics.robustness_indices(metrics.neighbour_counts(unseen, test), weights),
+        "retained": np.array([metrics.retained_share(seen, train.features().numpy(), unseen, test.features().numpy())]),
+        "disease": metrics.macro_aucs(test.label, outcome.probabilities, weights),
+    }
+    if outcome.adversary is not None:
+        figures["site_adversary"] = metrics.site_aucs(test, outcome.adversary, weights)
+    return Fold(figures, unseen)
+
+
+def summarise(folds: list[Fold]) -> dict[str, Figure]:
+    return {name: _figure([fold.figures[name] for fold in folds]) for name in folds[0].figures}
+
+
+def sweep_point(train: Rows, test: Rows, strength: float, seed: int) -> SweepPoint:
+    outcome = run_adaptor(train, test, PaperSettings(strength=strength, seed=seed))
+    assert outcome.adversary is not None
+    probe = mlp_probe(outcome.seen, train.site, len(train.sites), outcome.unseen)
+    return SweepPoint(
+        strength=strength,
+        adversary_auc=metrics.defined(metrics.macro_auc(test.site, outcome.adversary)),
+        probe_auc=metrics.defined(metrics.macro_auc(test.site, probe)),
+        disease_accuracy=metrics.defined(metrics.accuracy_auc_f1(test.label, outcome.probabilities)[0]),
+    )
+
+
+def _table_one(task: str, truth: Integers, probabilities: Floats) -> dict[str, Floats]:
+    scores = metrics.accuracy_auc_f1(truth, probabilities)
+    return {f"{task}_{name}": np.array([score]) for name, score in zip(("accuracy", "auc", "f1"), scores, strict=True)}
+
+
+def _stronger(test: Rows, guesses: tuple[Floats, Floats], weights: Floats) -> Floats:
+    return np.asarray(np.maximum(*(metrics.site_aucs(test, guess, weights) for guess in guesses)))
+
+
+def _figure(folds: list[Floats]) -> Figure:
+    values = [fold[0] for fold in folds if np.isfinite(fold[0])]
+    if not values:
+        return Figure(mean=None, std=None)
+    draws = metrics.mean_defined(folds, len(folds[0]))[1:]
+    interval = tuple(np.nanquantile(draws, [0.025, 0.975]).round(4)) if np.isfinite(draws).any() else None
+    return Figure(mean=metrics.defined(np.mean(values)), std=metrics.defined(np.std(values)), interval=interval)

@@ -1,0 +1,74 @@
+"""All that is measured on one feature set."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from siteblind.aliases import Floats
+from siteblind_training.adaptor.blind import BlindSettings
+from siteblind_training.adaptor.data import Rows
+from siteblind_training.audit import plots
+from siteblind_training.audit.contenders import TITLES, Method
+from siteblind_training.audit.cross_validation import FOLDS, STRENGTHS, Fold, audit_fold, summarise, sweep_point
+from siteblind_training.audit.findings import FeatureSet, MethodFindings
+from siteblind_training.audit.transfer import confounded_training, hospital_groups, leave_out
+from siteblind_training.audit.verdict import verdict
+
+Key: TypeAlias = tuple[str, str, Hashable]
+"""The kind of experiment, its method, and which fold, hospital or λ."""
+PICTURED: tuple[Method, ...] = ("raw", "paper", "blind")
+
+
+class Experiments:
+    """Hands out independent jobs, and makes findings of their results."""
+
+    def __init__(self, name: str, rows: Rows, settings: BlindSettings) -> None:
+        self._name, self._rows, self._settings = name, rows, settings
+        self._splits = [(rows.subset(~fold), rows.subset(fold)) for fold in rows.folds(FOLDS, settings.seed)]
+
+    def jobs(self) -> dict[Key, Callable[[], Any]]:
+        rows, settings = self._rows, self._settings
+        jobs: dict[Key, Callable[[], Any]] = {}
+        for method in reversed(TITLES):  # The slowest first, so that no core idles at the end.
+            for index, (train, test) in enumerate(self._splits):
+                audit = _audit_and_lay_out if index == 0 and method in PICTURED else audit_fold
+                jobs["fold", method, index] = partial(audit, method, train, test, settings)
+            jobs["confounded", method, None] = partial(confounded_training, method, rows, settings)
+            for name, group in hospital_groups(rows).items():
+                jobs["left out", method, name] = partial(leave_out, method, rows, name, group, settings)
+            for strength in STRENGTHS if method == "paper" else ():
+                jobs["sweep", method, strength] = partial(sweep_point, *self._splits[0], strength, settings.seed)
+        return jobs
+
+    def conclude(self, results: dict[Key, Any]) -> tuple[FeatureSet, dict[str, bytes]]:
+        def of(kind: str, method: str) -> list[Any]:
+            return [result for key, result in results.items() if key[:2] == (kind, method)]
+
+        methods: dict[str, MethodFindings] = {
+            method: MethodFindings(
+                figures=summarise(of("fold", method)),
+                left_out=of("left out", method),
+                confounded=results["confounded", method, None],
+            )
+            for method in TITLES
+        }
+        findings = FeatureSet(
+            name=self._name,
+            width=self._rows.width,
+            verdict=verdict(methods["raw"].figures, methods["blind"].figures),
+            methods=methods,
+            sweep=of("sweep", "paper"),
+        )
+        layouts: dict[str, Floats] = {TITLES[method]: results["fold", method, 0].embeddings for method in PICTURED}
+        pictured = self._splits[0][1].thinned(plots.TSNE_ROWS, self._settings.seed)
+        return findings, {"tsne": plots.tsne_picture(layouts, pictured), "curves": plots.curves_picture(findings)}
+
+
+def _audit_and_lay_out(method: Method, train: Rows, test: Rows, settings: BlindSettings) -> Fold:
+    """The fold's embeddings are replaced by their t-SNE layout."""
+    fold = audit_fold(method, train, test, settings)
+    pictured = np.isin(test.position, test.thinned(plots.TSNE_ROWS, settings.seed).position)
+    return replace(fold, embeddings=plots.tsne_layout(fold.embeddings[pictured], settings.seed))

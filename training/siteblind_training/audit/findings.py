@@ -1,0 +1,66 @@
+"""The format of `report.json`. A figure is None where the cohort is too small to give it."""
+
+from typing import Literal
+
+from siteblind.documents import Document
+
+
+class Figure(Document):
+    mean: float | None
+    std: float | None
+    """Over the folds."""
+    interval: tuple[float, float] | None = None
+    """95%, by resampling patients."""
+
+
+class Hospital(Document):
+    """Scores at a hospital that training left out."""
+
+    name: str
+    patients: int
+    accuracy: float | None
+    auc: float | None
+    calibration_error: float | None
+
+
+class Confounded(Document):
+    """Balanced accuracy as class and hospital go from independent to fully confounded in training."""
+
+    confounding: list[float]
+    accuracy: list[float]
+    drop: float | None
+
+
+class MethodFindings(Document):
+    figures: dict[str, Figure]
+    left_out: list[Hospital]
+    confounded: Confounded | None
+
+
+class SweepPoint(Document):
+    strength: float
+    adversary_auc: float | None
+    probe_auc: float | None
+    disease_accuracy: float | None
+
+
+class FeatureSet(Document):
+    name: str
+    width: int
+    verdict: str
+    methods: dict[str, MethodFindings]
+    sweep: list[SweepPoint]
+
+
+class Report(Document):
+    format_version: Literal[1] = 1
+    rows: int
+    rows_used: int
+    patients: int
+    classes: list[str]
+    sites: list[str]
+    patient_counts: list[list[int]]
+    """Sites by classes."""
+    folds: int
+    seed: int
+    feature_sets: list[FeatureSet]

@@ -1,0 +1,85 @@
+"""Freshly trained classifiers. Each takes training values, their targets, a class count and test values."""
+
+import warnings
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
+from torch.nn.functional import cross_entropy
+
+from siteblind.aliases import Floats, Integers
+from siteblind_training.adaptor.data import Rows
+from siteblind_training.adaptor.hardware import fast_matrices, training_device
+from siteblind_training.adaptor.network import mlp
+from siteblind_training.audit.metrics import macro_auc
+
+Probe: TypeAlias = Callable[[Floats, Integers, int, Floats], Floats]
+
+HIDDEN = (512, 256)
+EPOCHS = 12
+BATCH_SIZE = 128
+STRENGTHS = (1e-3, 1e-2, 1e-1, 1.0)
+
+
+def mlp_probe(train: Floats, target: Integers, count: int, test: Floats) -> Floats:
+    """The paper's probe."""
+    torch.manual_seed(0)
+    device, scaler = training_device(), StandardScaler().fit(train)
+    inputs, unseen = (
+        torch.tensor(scaler.transform(part), dtype=torch.float32, device=device) for part in (train, test)
+    )
+    targets, network = torch.tensor(target, device=device), mlp(train.shape[1], *HIDDEN, count).to(device)
+    optimiser = torch.optim.Adam(network.parameters(), fused=True)
+    for _ in range(EPOCHS):
+        for batch in torch.randperm(len(inputs)).split(BATCH_SIZE):
+            with fast_matrices():
+                loss = cross_entropy(network(inputs[batch]), targets[batch])
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+    return np.asarray(network(unseen).softmax(dim=1).detach().cpu())
+
+
+def linear_probe(
+    train: Floats, target: Integers, count: int, test: Floats, c: float = 0.1, balanced: bool = False
+) -> Floats:
+    present, probabilities = np.unique(target), np.zeros((len(test), count))
+    if len(present) == 1:
+        probabilities[:, present] = 1
+        return probabilities
+    scaler = StandardScaler().fit(train)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        model = LogisticRegression(C=c, max_iter=200, class_weight="balanced" if balanced else None).fit(
+            scaler.transform(train), target
+        )
+    probabilities[:, present] = model.predict_proba(scaler.transform(test))
+    return probabilities
+
+
+def tuned_disease_probe(train: Floats, rows: Rows, test: Floats) -> Floats:
+    """Logistic regression, as strong as can be made: its penalty is chosen on held-out training patients."""
+
+    def held_out_auc(c: float) -> float:
+        probabilities = np.zeros((len(rows), len(rows.classes)))
+        for fold in rows.folds(3, seed=0):
+            probabilities[fold] = linear_probe(train[~fold], rows.label[~fold], len(rows.classes), train[fold], c)
+        return float(np.nan_to_num(macro_auc(rows.label, probabilities)))
+
+    c = max(STRENGTHS, key=held_out_auc) if rows.patients > 1 else STRENGTHS[0]
+    return linear_probe(train, rows.label, len(rows.classes), test, c)
+
+
+def guess_sites(probe: Probe, train: Floats, train_rows: Rows, test: Floats, test_rows: Rows) -> tuple[Floats, Floats]:
+    """From a probe fitted on the training patients, and from probes fitted on other held-out patients.
+
+    The first alone could be fooled: an adaptor can hide the site for the very patients that it was trained on.
+    """
+    count = len(train_rows.sites)
+    among_held_out = np.full((len(test), count), 1 / count)
+    for fold in test_rows.folds(3, seed=0) if test_rows.patients > 1 else []:
+        among_held_out[fold] = probe(test[~fold], test_rows.site[~fold], count, test[fold])
+    return probe(train, train_rows.site, count, test), among_held_out

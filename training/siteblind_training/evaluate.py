@@ -1,0 +1,71 @@
+"""From a cohort and its feature sets to an audit's report."""
+
+import os
+from pathlib import Path
+
+from siteblind.aliases import Progress, ignore_progress
+from siteblind.errors import CohortError
+from siteblind_training.adaptor.blind import BlindSettings
+from siteblind_training.adaptor.data import Rows
+from siteblind_training.adaptor.hardware import run_all
+from siteblind_training.audit.cross_validation import FOLDS
+from siteblind_training.audit.experiments import Experiments
+from siteblind_training.audit.findings import Report
+from siteblind_training.audit.page import write_report
+from siteblind_training.cohort import read_cohort
+from siteblind_training.confounding import require_separable
+from siteblind_training.features import read_features
+
+MIN_PATIENTS = 2 * FOLDS
+FEWEST_ROWS, MOST_ROWS = 100, 200_000
+"""The neighbour search grows with the square of the rows."""
+
+
+def evaluate_features(
+    table: Path,
+    feature_files: list[Path],
+    out: Path,
+    settings: BlindSettings,
+    max_rows: int,
+    progress: Progress = ignore_progress,
+) -> Report:
+    if not FEWEST_ROWS <= max_rows <= MOST_ROWS:
+        raise CohortError(f"--max-rows must lie between {FEWEST_ROWS} and {MOST_ROWS:,}.")
+    cohort = read_cohort(table)
+    sets = [Rows.of(cohort, read_features(file, cohort).values) for file in feature_files]
+    require_separable(sets[0])
+    settings.width_for(len(sets[0].classes))
+    sets = [rows.thinned(max_rows, settings.seed) for rows in sets]
+    if sets[0].patients < MIN_PATIENTS:
+        raise CohortError(f"{table} has {sets[0].patients} patients; {FOLDS} folds need at least {MIN_PATIENTS}.")
+    out.mkdir(parents=True, exist_ok=True)
+    plans = [Experiments(name, rows, settings) for name, rows in zip(_names(feature_files), sets, strict=True)]
+    jobs = [plan.jobs() for plan in plans]
+    queue = [job for each in jobs for job in each.values()]
+    results = []
+    progress(0, len(queue))
+    for result in run_all(queue):
+        results.append(result)
+        progress(len(results), len(queue))
+    in_order = iter(results)
+    conclusions = [plan.conclude({key: next(in_order) for key in each}) for plan, each in zip(plans, jobs, strict=True)]
+    report = Report(
+        rows=len(cohort),
+        rows_used=len(sets[0]),
+        patients=sets[0].patients,
+        classes=sets[0].classes,
+        sites=sets[0].sites,
+        patient_counts=sets[0].patient_counts().tolist(),
+        folds=FOLDS,
+        seed=settings.seed,
+        feature_sets=[findings for findings, _ in conclusions],
+    )
+    write_report(out, report, [pictures for _, pictures in conclusions])
+    return report
+
+
+def _names(files: list[Path]) -> list[str]:
+    """As much of each path as tells it from the others. `embed` gives every file one name, so its folder stands in."""
+    paths = [file.absolute().parent if file.stem == "features" else file.absolute().with_suffix("") for file in files]
+    common = os.path.commonpath([path.parent for path in paths])
+    return [os.path.relpath(path, common) for path in paths]
