@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 import cv2
@@ -14,7 +15,11 @@ import pytest
 import tifffile
 
 from siteblind.card import ModelIdentity, Tiling
-from siteblind.results.record import Geometry, Provenance, SlideRecord, SlideResult, TileResults
+from siteblind.results.record import Pictures, Provenance, SlideRecord, SlideResult, TileResults
+from siteblind.slides.slide import open_slide
+from siteblind.slides.source import Box
+from siteblind.tiler.job import Geometry, TilingJob
+from siteblind.tiler.tiles import tile_slide
 from siteblind_deploy.engines.probe import probe_tiles
 from siteblind_training.adaptor.blind import BlindSettings
 from siteblind_training.adaptor.disease import DiseaseSettings
@@ -24,6 +29,8 @@ ROOT = Path(__file__).parents[1]
 PROGRAM = Path(sys.executable).with_name("siteblind")
 GLASS = 243
 STARTER_MPP = 0.7778
+APERIO_JPEG2000 = 33005
+"""What goes through OpenSlide."""
 QUICK = BlindSettings(disease=DiseaseSettings(steps=20), morphology=MorphologySettings(steps=10))
 
 
@@ -59,15 +66,35 @@ def tissue(columns, rows, size=256, seed=0):
     return mosaic(probe_tiles(size, columns * rows, seed), columns)
 
 
-def write_svs(path, pixels, mpp=STARTER_MPP, downsamples=(1,), compression="deflate"):
-    description = "Aperio Image Library v12\nGenerated" + (f"|MPP = {mpp}" if mpp else "")
+def write_svs(path, pixels, mpp=STARTER_MPP, downsamples=(1,), compression="deflate", more="", **options):
+    description = f"Aperio Image Library v12\nGenerated{more}" + (f"|MPP = {mpp}" if mpp else "")
     path.parent.mkdir(parents=True, exist_ok=True)
+    if compression == APERIO_JPEG2000:
+        options["compressionargs"] = {"codecformat": "j2k", "reversible": True}
     with tifffile.TiffWriter(path, bigtiff=pixels.nbytes > 2**31) as tiff:
         for downsample in downsamples:
             size = (round(pixels.shape[1] / downsample), round(pixels.shape[0] / downsample))
             level = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
-            tiff.write(level, tile=(256, 256), compression=compression, description=description, metadata=None)
+            tiff.write(
+                level, tile=(256, 256), compression=compression, description=description, metadata=None, **options
+            )
     return path
+
+
+def glass(width, height):
+    return np.random.default_rng(0).normal(GLASS, 1.5, (height, width, 3)).astype(np.uint8)
+
+
+def read_whole(path, mpp=None):
+    with open_slide(path, mpp) as slide:
+        return slide.read(Box(0, 0, slide.width, slide.height), 0, (slide.width, slide.height))
+
+
+def tiled(path, tiling=None, **options):
+    """The survey, each tile by its corner, and the counts of those dropped."""
+    survey, *batches = tile_slide(TilingJob(path, tiling or Tiling(mpp=STARTER_MPP, tile_px=256), 224, 5, **options))
+    tiles = {tuple(xy): tile for batch in batches for xy, tile in zip(batch.coords.tolist(), batch.pixels, strict=True)}
+    return survey, tiles, sum((batch.dropped for batch in batches), Counter())
 
 
 def feature_cohort(sites=3, classes=2, patients=8, tiles=12, width=24, seed=0):
@@ -105,7 +132,10 @@ def made_up_result(name="slide", source="somewhere", classes=("a", "b"), origin=
         probabilities=dict(zip(classes, probabilities.mean(axis=0).tolist(), strict=True)),
         model=ModelIdentity(name="model", id="0" * 16, encoder="encoder", licence=None, notice="Not for diagnosis."),
         geometry=geometry,
-        provenance=Provenance.now(Path(source), "engine", Tiling(mpp=1.0, tile_px=50)),
+        provenance=Provenance.now(Path(source), "engine", Tiling(mpp=1.0, tile_px=50), "inputs"),
     )
-    tiles = TileResults(np.array([[100, 200], [700, 0]]), np.ones((2, 8), np.float32), probabilities, np.ones(2), None)
-    return SlideResult(record, tiles, np.full((250, 500, 3), GLASS, np.uint8))
+    tiles = TileResults(
+        np.array([[100, 200], [700, 0]]) + origin, np.ones((2, 8), np.float32), probabilities, np.ones(2), None
+    )
+    overview = np.full((250, 500, 3), GLASS, np.uint8)
+    return SlideResult(record, tiles, Pictures(overview, np.ones((250, 500), bool), {0: overview[None, :50, :50]}))

@@ -12,6 +12,8 @@ from sklearn.metrics import roc_auc_score
 from siteblind_training.adaptor.data import Rows
 from siteblind_training.audit import metrics
 from siteblind_training.audit.contenders import run_method
+from siteblind_training.audit.cross_validation import summarise
+from siteblind_training.audit.experiments import Experiments
 from siteblind_training.audit.findings import Figure
 from siteblind_training.audit.probes import linear_probe
 from siteblind_training.audit.transfer import confounded_training
@@ -106,3 +108,12 @@ def test_evaluate_writes_one_self_contained_report_for_several_feature_sets(tmp_
     assert page.index(real["verdict"]) < page.index("<table")
     assert "<b>" not in page
     assert page.count("src=") == page.count('src="data:') == 4
+
+
+def test_filtered_tiles_train_but_all_tiles_validate():
+    cohort, features = feature_cohort(sites=2, patients=10, tiles=6)
+    off_label = np.arange(len(cohort)) % 2 == 1
+    features[off_label] = np.random.default_rng(0).permutation(features[off_label])
+    rows = Rows.of(cohort.assign(zero_shot=np.where(off_label, "dropped", "kept")), features)
+    figures = summarise([Experiments("a", rows, QUICK).jobs()["fold", "leace", 0]()])
+    assert figures["disease_probe_accuracy"].mean < 0.9 < figures["filtered_disease_probe_accuracy"].mean

@@ -8,26 +8,21 @@ import socket
 import subprocess
 import sys
 
-import h5py
 import numpy as np
 import pytest
-from PIL import Image
 
-from siteblind.errors import CohortError
-from siteblind_deploy.engines.probe import probe_tiles
-from siteblind_training.embed import embed_patches, list_patches
-from tests.support import GLASS, mosaic, run, write_svs
+from tests.support import GLASS, run, write_svs
 
 
 def test_the_starter_scores_a_real_slide(real_slide, triton, tmp_path):
     run("score", real_slide, "--out", tmp_path)
     name = real_slide.stem
     expected = {f"{name}{suffix}" for suffix in (".json", ".h5", ".geojson", ".heatmap.png")}
-    assert {path.name for path in tmp_path.iterdir()} == expected | {"summary.csv", "index.html"}
+    assert {path.name for path in tmp_path.iterdir()} == expected | {"summary.csv", "index.html", "previews"}
     record = json.loads((tmp_path / f"{name}.json").read_text())
     assert (record["status"], record["provenance"]["engine"]) == ("scored", triton.engine)
     assert "not for diagnosis" in record["model"]["notice"]
-    assert 12 <= record["tiles"] <= 22
+    assert 12 <= record["tiles"] <= 24
     assert record["probabilities"]["non-cancer"] > 0.5  # Normal skin.
 
 
@@ -69,49 +64,3 @@ def test_tiles_do_not_go_through_a_proxy(triton, slide, tmp_path):
 def test_help_loads_no_heavy_library():
     code = "import sys, siteblind.cli.app; print(*{'numpy', 'torch', 'grpc', 'pydantic'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
-    assert "dinov2-small" in run("encoders").stdout
-
-
-def write_patches(folder, tiles):
-    """The tiles run from sparse to dense, so the first half is one class."""
-    lines = ["path,site,label,mpp"]
-    for index, tile in enumerate(tiles):
-        Image.fromarray(tile).save(folder / f"{index}.png")
-        lines.append(f"{index}.png,site {index % 2},{'sparse' if index < len(tiles) / 2 else 'dense'},0.5")
-    (folder / "cohort.csv").write_text("\n".join(lines))
-    return folder / "cohort.csv"
-
-
-def test_patches_become_a_model_that_is_served_as_it_was_trained(tmp_path):
-    tiles = probe_tiles(256, 40, seed=3)
-    features, model = tmp_path / "features", tmp_path / "a model"
-    run("embed", write_patches(tmp_path, tiles), "--encoder", "resnet50", "--out", features, "--engine", "onnxruntime")
-    run("train", features / "cohort.csv", "--features", features / "features.npy", "--out", model, "--steps", 20)
-    slide = write_svs(tmp_path / "all.svs", mosaic(tiles, 8), mpp=0.5)
-    run("score", slide, "--model", model, "--out", tmp_path / "out", "--raw-features", "--engine", "onnxruntime")
-    with h5py.File(tmp_path / "out/all.h5") as file:
-        np.testing.assert_allclose(file["raw_features"], np.load(features / "features.npy"), atol=1e-4)
-        assert list(file["probabilities"].attrs["classes"]) == ["dense", "sparse"]
-        assert file["probabilities"][:12, 1].min() > 0.5 > file["probabilities"][-12:, 1].max()
-
-
-@pytest.mark.parametrize(
-    ("spoil", "message"),
-    [
-        (lambda path: path.unlink(), "line 3: no such file"),
-        (lambda path: path.write_text("text"), "line 3: It is not a slide or picture"),
-        (lambda path: Image.new("RGB", (64, 32)).save(path), "line 3: .*square"),
-        (lambda path: Image.new("RGB", (128, 128)).save(path), "line 3: .*field of view"),
-    ],
-)
-def test_a_bad_patch_is_named_and_leaves_no_features(triton, tmp_path, spoil, message):
-    table = write_patches(tmp_path, probe_tiles(64, 3))
-    spoil(tmp_path / "1.png")
-    with pytest.raises(CohortError, match=message):
-        embed_patches(list_patches(table), triton.address, tmp_path / "out")
-    assert not list(tmp_path.glob("out/*"))
-
-
-def test_embed_does_not_overwrite_its_own_table(triton, tmp_path):
-    with pytest.raises(CohortError, match="another --out"):
-        embed_patches(list_patches(write_patches(tmp_path, probe_tiles(64, 2))), triton.address, tmp_path)

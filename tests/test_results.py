@@ -15,7 +15,7 @@ from tests.support import GLASS, made_up_result
 
 
 def names(folder):
-    return sorted(path.name for path in folder.iterdir())
+    return sorted(path.name for path in folder.rglob("*.*"))
 
 
 def test_hdf5_has_the_layout_that_trident_and_clam_read(tmp_path):
@@ -33,7 +33,7 @@ def test_hdf5_has_the_layout_that_trident_and_clam_read(tmp_path):
 def test_geojson_tiles_are_placed_from_the_scanned_areas_corner(tmp_path):
     ResultFolder(tmp_path).write(made_up_result(origin=(50, 0)))
     first, second = json.loads((tmp_path / "slide.geojson").read_text())["features"]
-    assert first["geometry"]["coordinates"] == [[[50, 200], [150, 200], [150, 300], [50, 300], [50, 200]]]
+    assert first["geometry"]["coordinates"] == [[[100, 200], [200, 200], [200, 300], [100, 300], [100, 200]]]
     assert first["properties"]["measurements"] == {"a": 1, "b": 0}
     assert second["properties"]["classification"]["name"] == "b"
 
@@ -58,7 +58,7 @@ def test_the_scale_bar_fits_and_is_round(room):
 
 def test_a_failed_write_leaves_the_earlier_result_whole(tmp_path, monkeypatch):
     ResultFolder(tmp_path).write(made_up_result())
-    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
 
     def full_disk(*_):
         raise OSError("No space left")
@@ -66,7 +66,7 @@ def test_a_failed_write_leaves_the_earlier_result_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(folder_module, "write_heatmap", full_disk)
     with pytest.raises(OSError, match="No space"):
         ResultFolder(tmp_path).write(made_up_result(classes=("x", "y")))
-    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
 
 
 def test_two_slides_of_one_name_are_both_kept_and_a_rerun_replaces_its_own(tmp_path):
@@ -100,4 +100,4 @@ def test_names_stay_text_in_the_summary_and_the_page(tmp_path):
     page = (tmp_path / "index.html").read_text()
     assert "<b>" not in page
     assert "<i>" not in page
-    assert 'src="./%3D1%2B1%20%3Cb%3E%22%23%C3%A9.heatmap.png"' in page
+    assert 'data-file="%3D1%2B1%20%3Cb%3E%22%23%C3%A9"' in page

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import tifffile
@@ -6,13 +8,7 @@ from PIL import Image
 from siteblind import SiteblindError, SlideError
 from siteblind.slides.discovery import find_slides, slide_name
 from siteblind.slides.slide import open_slide
-from siteblind.slides.source import Box
-from tests.support import tissue, write_svs
-
-
-def read_whole(path, mpp=None):
-    with open_slide(path, mpp) as slide:
-        return slide.read(Box(0, 0, slide.width, slide.height), 0, (slide.width, slide.height))
+from tests.support import read_whole, tiled, tissue, write_svs
 
 
 def test_a_slide_and_a_picture_give_their_stored_pixels(tmp_path):
@@ -76,3 +72,13 @@ def test_a_wrong_path_or_an_empty_folder_is_refused(tmp_path):
         find_slides([tmp_path / "typo.svs"])
     with pytest.raises(SiteblindError, match="no slides"):
         find_slides([tmp_path])
+
+
+@pytest.mark.parametrize(
+    ("mpp", "power", "agrees"), [(0.25, 40, True), (0.243, 20, True), (0.5, 40, False), (0.25, 10, False)]
+)
+def test_the_scale_is_checked_against_the_objective(tmp_path, mpp, power, agrees):
+    path = write_svs(tmp_path / "a.svs", tissue(1, 1), mpp, more=f"|AppMag = {power}")
+    assert tiled(path, mpp=mpp)[0].geometry.mpp_from == "user"
+    with nullcontext() if agrees else pytest.raises(SlideError, match=f"{power}x objective"):
+        assert tiled(path)[0].geometry.mpp_x == mpp

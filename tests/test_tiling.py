@@ -7,13 +7,12 @@ from hypothesis import strategies as st
 
 from siteblind import SlideError
 from siteblind.card import Tiling
-from siteblind.overview import read_overview
 from siteblind.pipeline import in_order
-from siteblind.slides.slide import Slide, open_slide, resample
-from siteblind.slides.source import Level, Scale
-from siteblind.tiling import lay_grid, read_tiles, require_detail
-from siteblind.tissue import find_tissue
-from tests.support import GLASS, tissue, write_svs
+from siteblind.slides.slide import Slide, resample
+from siteblind.slides.source import Box, Level, Scale
+from siteblind.tiler.grid import lay_grid, require_detail
+from siteblind.tiler.overview import read_overview
+from tests.support import GLASS, tiled, tissue, write_svs
 
 
 class Ruler:
@@ -46,8 +45,8 @@ def test_tiles_lie_inside_the_slide_and_show_the_models_field_of_view(size, mpp,
     assert len(np.unique(grid.coords, axis=0)) == len(grid) == np.prod(size // extent)
     assert (grid.coords + extent <= size).all()
     assert grid.level == 0 or slide.source.levels[grid.level].downsample * max(slide.scale) <= 1.02
-    tiles = [tile for batch in read_tiles(slide, grid, 4, batch_size=7) for tile in batch]
-    for corner, tile in zip(grid.coords, tiles, strict=True):
+    for corner in grid.coords:
+        tile = slide.read(Box(*corner, *extent), grid.level, (4, 4))
         for cell in (0, 3):
             assert np.allclose(tile[cell, cell, :2], 255 * (corner + extent * (cell + 0.5) / 4) / size, atol=3)
 
@@ -63,7 +62,7 @@ def test_only_the_tile_with_tissue_is_kept(size):
 
 
 def test_an_overview_read_in_blocks_is_the_whole_slide():
-    overview = read_overview(Slide(Ruler(5000, 2300, [1]), Scale(0.5, 0.5))).astype(int)
+    overview = read_overview(Slide(Ruler(5000, 2300, [1]), Scale(0.5, 0.5))).pixels.astype(int)
     assert overview.shape == (942, 2048, 3)
     assert np.abs(overview[0, :, 0] - np.linspace(0, 255, 2048)).max() < 1.5
     assert np.abs(overview[:, 0, 1] - np.linspace(0, 255, 942)).max() < 1.5
@@ -72,24 +71,16 @@ def test_an_overview_read_in_blocks_is_the_whole_slide():
 def test_a_pyramid_is_read_at_the_matching_level(tmp_path):
     pixels = np.full((2048, 2048, 3), GLASS, np.uint8)
     pixels[1024:, :1024] = tissue(4, 4)
-    with open_slide(write_svs(tmp_path / "a.svs", pixels, mpp=0.25, downsamples=(1, 4))) as slide:
-        grid = lay_grid(slide, Tiling(mpp=1.0, tile_px=256), find_tissue(read_overview(slide)))
-        (batch,) = read_tiles(slide, grid, 224, batch_size=8)
-    assert (grid.level, grid.coords.tolist()) == (1, [[0, 1024]])
-    assert np.array_equal(batch[0], resample(resample(pixels[1024:, :1024], (256, 256)), (224, 224)))
+    survey, tiles, _ = tiled(
+        write_svs(tmp_path / "a.svs", pixels, mpp=0.25, downsamples=(1, 4)), Tiling(mpp=1.0, tile_px=256)
+    )
+    assert (survey.geometry.level, list(tiles)) == (1, [(0, 1024)])
+    assert np.array_equal(tiles[0, 1024], resample(resample(pixels[1024:, :1024], (256, 256)), (224, 224)))
 
 
 def test_a_coarse_slide_is_never_enlarged():
     with pytest.raises(SlideError, match="too coarse"):
         require_detail(Slide(Ruler(10, 10, [1]), Scale(1.0, 1.0)), Tiling(mpp=0.5, tile_px=256))
-
-
-def test_glass_is_not_tissue_and_fluorescence_is_refused():
-    glass = np.random.default_rng(0).normal(GLASS, 3, (200, 200, 3)).clip(0, 255).astype(np.uint8)
-    assert not find_tissue(glass).any()
-    assert find_tissue(tissue(2, 2)).mean() > 0.7
-    with pytest.raises(SlideError, match="brightfield"):
-        find_tissue(np.full((50, 50, 3), (0, 0, 90), np.uint8))
 
 
 def test_read_ahead_is_bounded_and_keeps_the_order():

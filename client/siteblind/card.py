@@ -4,7 +4,9 @@ from typing import Literal, TypeAlias
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
+from siteblind.choices import Colour, Stain
 from siteblind.documents import Document
+from siteblind.errors import SiteblindError
 from siteblind.files import short_digest
 
 
@@ -25,11 +27,18 @@ class Tiling(Document):
     mpp: PositiveFloat
     tile_px: PositiveInt
     resampling: Literal["area"] = "area"
-    colour: Literal["as_stored"] = "as_stored"
+    colour: Colour = "as_stored"
+    stain: Stain | None = None
 
     @property
     def side_um(self) -> float:
         return self.mpp * self.tile_px
+
+
+def checked_tiling(mpp: float, tile_px: int, colour: Colour = "as_stored", stain: Stain | None = None) -> Tiling:
+    if not (0.1 <= mpp <= 20 and 32 <= tile_px <= 4096):
+        raise SiteblindError("--tile-mpp must lie between 0.1 and 20, and --tile-px between 32 and 4,096.")
+    return Tiling(mpp=mpp, tile_px=tile_px, colour=colour, stain=stain)
 
 
 PoolingStatistic: TypeAlias = Literal["mean_probability", "mean_logit", "top_tenth"]

@@ -1,11 +1,12 @@
 """Atomic writes, digests and the cache folder."""
 
+import fcntl
 import hashlib
 import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
@@ -18,20 +19,46 @@ def atomic_files(*targets: Path) -> Iterator[list[Path]]:
 
     The last target vouches for the others: whenever it exists, they are whole and belong to it.
     """
-    staged = [target.with_name(f".{uuid4().hex}.part") for target in targets]
-    targets[-1].parent.mkdir(parents=True, exist_ok=True)
+    folder = targets[-1].parent
+    staged = [folder / f".{uuid4().hex}.part" for _ in targets]
+    folder.mkdir(parents=True, exist_ok=True)
+    with _locked(folder, fcntl.LOCK_SH):
+        try:
+            yield staged
+            _publish(staged, targets)
+        finally:
+            for path in staged:
+                path.unlink(missing_ok=True)
+
+
+def sweep_parts(folder: Path) -> None:
+    """Remove the temporary files of a run that was killed, unless another run is writing."""
+    with _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB) as is_ours:
+        for path in folder.glob(f".{'[0-9a-f]' * 32}.part") if is_ours else ():
+            path.unlink()
+
+
+def _publish(staged: list[Path], targets: tuple[Path, ...]) -> None:
+    for path in staged:
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
+    if len(targets) > 1:
+        targets[-1].unlink(missing_ok=True)
+    for path, target in zip(staged, targets, strict=True):
+        path.replace(target)
+
+
+@contextmanager
+def _locked(folder: Path, kind: int) -> Iterator[bool]:
+    """Yields whether the lock was had. Some network file systems have none."""
+    descriptor, is_held = os.open(folder, os.O_RDONLY), False
     try:
-        yield staged
-        for path in staged:
-            with path.open("rb+") as file:
-                os.fsync(file.fileno())
-        if len(targets) > 1:
-            targets[-1].unlink(missing_ok=True)
-        for path, target in zip(staged, targets, strict=True):
-            path.replace(target)
+        with suppress(OSError):
+            fcntl.flock(descriptor, kind)
+            is_held = True
+        yield is_held
     finally:
-        for path in staged:
-            path.unlink(missing_ok=True)
+        os.close(descriptor)
 
 
 def write_text(path: Path, text: str) -> None:

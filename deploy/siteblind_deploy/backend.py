@@ -9,7 +9,7 @@ import numpy as np
 import triton_python_backend_utils as triton
 
 from siteblind.aliases import Floats
-from siteblind.triton.contract import ENGINE_PARAMETER
+from siteblind.triton.contract import ENGINE_PARAMETER, GRAPH_FILE
 from siteblind_deploy.engines.catalogue import REFERENCE, load_engine
 
 CONSUMED = b"used_dltensor"
@@ -19,7 +19,7 @@ class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
         config = json.loads(args["model_config"])
         engine = config["parameters"].get(ENGINE_PARAMETER, {}).get("string_value", REFERENCE)
-        graph = Path(args["model_repository"], args["model_version"], "model.onnx")
+        graph = Path(args["model_repository"], args["model_version"], GRAPH_FILE)
         self._input = config["input"][0]["name"]
         self._engine = load_engine(engine, graph, int(args["model_instance_device_id"]))
 

@@ -10,6 +10,11 @@ from siteblind_training.table import read_table
 
 PLACEHOLDERS = ("", "na", "n/a", "#n/a", "nan", "null")
 
+# Columns that `embed` adds.
+ROW_COLUMN = "feature_row"
+"""Keeps rows and features together, should the table be sorted in a spreadsheet."""
+ZERO_SHOT_COLUMN, KEPT, DROPPED = "zero_shot", "kept", "dropped"
+
 
 def read_cohort(path: Path, also_required: Sequence[str] = ()) -> pd.DataFrame:
     """A checked table, indexed by line number, in which `slide`, `patient`, `site` and `label` are all filled."""
@@ -24,6 +29,10 @@ def read_cohort(path: Path, also_required: Sequence[str] = ()) -> pd.DataFrame:
         _require_one_spelling(cohort[column], path)
     for column in ("site", "patient"):
         require_one_per_slide(cohort, column, path)
+    if ZERO_SHOT_COLUMN in cohort:
+        cohort[ZERO_SHOT_COLUMN] = cohort[ZERO_SHOT_COLUMN].str.lower()
+        if not (known := cohort[ZERO_SHOT_COLUMN].isin([KEPT, DROPPED])).all():
+            raise CohortError(f"{path}, line {known.idxmin()}: {ZERO_SHOT_COLUMN} must be {KEPT} or {DROPPED}.")
     return cohort
 
 

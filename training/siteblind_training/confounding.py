@@ -26,9 +26,14 @@ def require_separable(rows: Rows) -> None:
             f"The cohort has {len(rows.classes)} labels and {len(rows.sites)} sites; "
             f"give 2 to {MOST_CLASSES} labels and 2 to {MOST_SITES} sites."
         )
-    counts = rows.patient_counts()
+    counts = rows.filtered().patient_counts()
+    if (rare := counts.sum(axis=0) < MIN_PATIENTS_PER_CLASS).any():
+        after = "" if rows.kept.all() else " after the zero-shot filter"
+        raise CohortError(
+            f"Label {rows.classes[rare.argmax()]} has under two patients{after}; add more, or leave it out."
+        )
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
-    seen = (counts >= STRAY_SHARE * expected).astype(int)
+    seen = ((counts > 0) & (counts >= STRAY_SHARE * expected)).astype(int)
     # Two classes can be compared if a site has both, or if a chain of such sites links them.
     if connected_components(seen.T @ seen, directed=False)[0] > 1:
         table = pd.DataFrame(counts, index=rows.sites, columns=rows.classes).to_string()
@@ -36,5 +41,3 @@ def require_separable(rows: Rows) -> None:
             "Hospital and label cannot be told apart: some labels come only, or nearly only, from hospitals that have "
             f"none of the others. Add slides so that hospitals share labels. Patients by hospital and label:\n{table}"
         )
-    if (rare := counts.sum(axis=0) < MIN_PATIENTS_PER_CLASS).any():
-        raise CohortError(f"Label {rows.classes[rare.argmax()]} has one patient only; add more, or leave it out.")

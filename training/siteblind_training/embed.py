@@ -1,97 +1,170 @@
-"""Turns a cohort of patch images into features, through the tiler and the engines that serving uses."""
+"""Turns a cohort of slides or patches into features, through the tiler and the engines that serving uses."""
 
 import os
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
-from siteblind.aliases import Pixels, Progress, ignore_progress
+from siteblind.aliases import Progress, ignore_progress
 from siteblind.card import Tiling
 from siteblind.errors import CohortError, SlideError
-from siteblind.files import atomic_files
-from siteblind.slides.image_source import read_image
-from siteblind.slides.slide import is_plausible, resample
+from siteblind.files import atomic_files, short_digest, sweep_parts
+from siteblind.slides.discovery import slide_stamp
 from siteblind.spreadsheet import write_csv
-from siteblind.tiling import read_batches
-from siteblind.triton import contract
-from siteblind.triton.connection import Connection
-from siteblind_training.cohort import read_cohort
+from siteblind.tiler.job import TILER_REVISION
+from siteblind.tiler.process import TilerProcess
+from siteblind_training.building.extractor import Extractor, first_patch
+from siteblind_training.building.parts import Part, Parts
+from siteblind_training.building.sources import Source, Sources
+from siteblind_training.cohort import DROPPED, KEPT, ROW_COLUMN, ZERO_SHOT_COLUMN
 from siteblind_training.features import FeatureCard
 
-FIELD_TOLERANCE = 0.03
+if TYPE_CHECKING:
+    from siteblind_training.building.zero_shot import ZeroShot
+
+PATCHES_PER_PART = 256
+FAILED_FILE = "failed.csv"
 
 
 @dataclass(frozen=True)
-class Patches:
-    """A cohort in which each row is one tile. All must show the same field of view as the first."""
-
-    table: Path
-    cohort: pd.DataFrame
-    files: list[Path]
-    scales: list[float] | None
-
-    def read(self, index: int) -> Pixels:
-        try:
-            pixels = read_image(self.files[index])
-        except SlideError as error:
-            raise self.fault(index, str(error)) from error
-        if pixels.shape[0] != pixels.shape[1]:
-            raise self.fault(index, f"The patch is {pixels.shape[1]} by {pixels.shape[0]} px; give square patches.")
-        return pixels
-
-    def field_of_view(self, index: int, pixels: Pixels) -> float:
-        return len(pixels) * (self.scales[index] if self.scales else 1)
-
-    def fault(self, index: int, message: str) -> CohortError:
-        return CohortError(f"{self.table}, line {self.cohort.index[index]}: {message}")
+class Filter:
+    extractor: Extractor
+    zero_shot: "ZeroShot"
+    threshold: float
 
 
-def list_patches(table: Path, mpp: float | None = None) -> Patches:
-    """Check all that can be checked before an encoder is started. `mpp` stands for rows that state none."""
-    cohort = read_cohort(table, also_required=["path"])
-    files = [table.parent / path.replace("\\", "/") for path in cohort.path]
-    for line, file in zip(cohort.index, files, strict=True):
-        if not file.is_file():
-            raise CohortError(f"{table}, line {line}: no such file; paths are relative to the table's folder.")
-    stated = cohort.get("mpp", pd.Series("", cohort.index))
-    if mpp is None and (stated == "").all():
-        return Patches(table, cohort, files, None)
-    scales = pd.to_numeric(stated.str.replace(",", ".").replace("", str(mpp)), errors="coerce")
-    if not (plausible := scales.map(is_plausible)).all():
-        raise CohortError(f"{table}, line {plausible.idxmin()}: no plausible mpp; give µm per pixel, such as 0.5.")
-    return Patches(table, cohort, files, scales.tolist())
+@dataclass(frozen=True)
+class Embedder:
+    extractor: Extractor
+    tiling: Tiling
+    """For patches only its colour handling counts, as they bring their own size and scale."""
+    sample: int | None = None
+    seed: int = 0
+    filter: Filter | None = None
 
-
-def embed_patches(patches: Patches, address: str, out: Path, progress: Progress = ignore_progress) -> FeatureCard:
-    """Write `cohort.csv`, `features.npy` and `features.json` into `out`, using the Triton server at `address`."""
-    if (out / "cohort.csv").resolve() == patches.table.resolve():
-        raise CohortError(f"Writing to {out} would replace the cohort table; choose another --out.")
-    first = patches.read(0)
-    tiling = Tiling(mpp=patches.scales[0], tile_px=len(first)) if patches.scales else None
-    targets = (out / name for name in ("cohort.csv", "features.json", "features.npy"))
-    with closing(Connection(address)) as connection, atomic_files(*targets) as (table, card_file, array):
-        backbone = connection.backbone()
-
-        def read(index: int) -> Pixels:
-            pixels = patches.read(index)
-            if abs(patches.field_of_view(index, pixels) / patches.field_of_view(0, first) - 1) > FIELD_TOLERANCE:
-                raise patches.fault(index, "The patch shows another field of view than the first; cut all alike.")
-            return resample(pixels, (backbone.encoder.input_px,) * 2)
-
-        total, done = len(patches.files), 0
-        features = np.lib.format.open_memmap(array, "w+", np.float32, (total, backbone.encoder.width))
-        batches = read_batches(read, total, backbone.batch_size)
-        for reply in connection.stream(contract.BACKBONE, batches, [contract.FEATURES]):
-            values = reply[contract.FEATURES]
-            features[done : done + len(values)] = values
-            done += len(values)
-            progress(done, total)
-        features.flush()
+    def run(
+        self, sources: Sources, out: Path, progress: Progress = ignore_progress
+    ) -> tuple[FeatureCard, int, dict[int, str]]:
+        """Write `cohort.csv`, `features.npy` and `features.json`. Also returns the row count, and faults by line."""
+        require_other_folder(sources.table, out)
+        tiling, field = self._tiling_and_field(sources)
+        parts, size = Parts(out), 1 if field is None else PATCHES_PER_PART
+        sweep_parts(out)
+        progress(0, len(sources.files))
+        with closing(TilerProcess()) as tiler:
+            for start in range(0, len(sources.files), size):
+                group = sources.files[start : start + size]
+                compute = (
+                    partial(self._patch_part, group, field) if field else partial(self._slide_part, group[0], tiler)
+                )
+                parts.add(self._key(group, field), start, compute)
+                progress(start + len(group), len(sources.files))
+        _list_faults(sources, parts.faults, out)
+        if not parts.files:
+            raise CohortError(f"No row of {sources.table} gave features; {out / FAILED_FILE} says why.")
+        backbone = self.extractor.backbone
         card = FeatureCard(encoder=backbone.encoder, tiling=tiling, engine=backbone.engine)
-        card_file.write_text(card.to_json(), encoding="utf-8")
-        cohort = patches.cohort.assign(path=[os.path.relpath(file, out) for file in patches.files])
-        write_csv(table, list(cohort.columns), cohort.itertuples(index=False))
-    return card
+        rows = self._write(sources, parts, card, out)
+        parts.remove_unused()
+        return card, rows, parts.faults
+
+    def _tiling_and_field(self, sources: Sources) -> tuple[Tiling | None, float | None]:
+        """The tiling for the card, if it is known, and for patches the side that each must show."""
+        if not sources.are_patches:
+            return self.tiling, None
+        size, mpp = first_patch(sources.files)
+        if mpp:
+            return self.tiling.model_copy(update={"mpp": mpp, "tile_px": size}), size * mpp
+        if self.tiling.stain or self.tiling.colour != "as_stored":
+            raise CohortError("Colour handling is recorded with the scale, and the patches have none; give --mpp.")
+        return None, size
+
+    def _key(self, group: list[Source], field: float | None) -> str:
+        files = [
+            (
+                str(each.path.resolve()),
+                slide_stamp(each.path),
+                each.slide,
+                each.mpp,
+                each.mask and slide_stamp(each.mask),
+            )
+            for each in group
+        ]
+        filtering = self.filter and (self.filter.zero_shot.key, [each.label for each in group])
+        settings = (self.extractor.backbone, self.tiling, self.sample, self.seed, field)
+        return short_digest(TILER_REVISION, files, filtering, settings)
+
+    def _slide_part(self, source: Source, tiler: TilerProcess) -> Part:
+        # Seeded by the slide, so that its sample does not depend on what else is in the cohort.
+        job = self.extractor.job(source, self.tiling, self.sample, int(short_digest(self.seed, source.slide), 16))
+        try:
+            coords, features = self.extractor.of_slide(tiler, job)
+            confidence = np.ones(len(coords), np.float32)
+            if self.filter:
+                unnormalised = replace(
+                    job, coords=coords, sample=None, tiling=self.tiling.model_copy(update={"stain": None})
+                )
+                seen, values = self.filter.extractor.of_slide(tiler, unnormalised)
+                by_corner = dict(
+                    zip(
+                        map(tuple, seen),
+                        self.filter.zero_shot.confidence(values, [source.label] * len(seen)),
+                        strict=True,
+                    )
+                )
+                confidence = np.array([by_corner.get(tuple(corner), 0) for corner in coords], np.float32)
+        except SlideError as error:
+            return Part.of_faults({source.line: str(error)})
+        return Part(np.zeros(len(coords), np.int64), coords, features, confidence, {})
+
+    def _patch_part(self, group: list[Source], field: float) -> Part:
+        features, faults = self.extractor.of_patches(group, field, self.tiling.colour, self.tiling.stain)
+        sound = [index for index, patch in enumerate(group) if patch.line not in faults]
+        confidence = np.ones(len(sound), np.float32)
+        if self.filter and sound:
+            values, _ = self.filter.extractor.of_patches(
+                [group[index] for index in sound], field, self.tiling.colour, None
+            )
+            confidence = self.filter.zero_shot.confidence(values, [group[index].label for index in sound])
+        return Part(np.array(sound, np.int64), np.zeros((len(sound), 2), np.int64), features, confidence, faults)
+
+    def _write(self, sources: Sources, parts: Parts, card: FeatureCard, out: Path) -> int:
+        cohort = sources.cohort.assign(path=[os.path.relpath(source.path, out) for source in sources.files])
+        cohort = cohort.drop(columns=[ZERO_SHOT_COLUMN, "mask"], errors="ignore").iloc[parts.sources()]
+        if not sources.are_patches:
+            cohort[["x", "y"]] = parts.column("coords")
+        if self.filter:
+            cohort[ZERO_SHOT_COLUMN] = np.where(parts.column("confidence") > self.filter.threshold, KEPT, DROPPED)
+        cohort[ROW_COLUMN] = range(len(cohort))
+        with atomic_files(*(out / name for name in ("cohort.csv", "features.json", "features.npy"))) as (
+            table,
+            about,
+            array,
+        ):
+            features = np.lib.format.open_memmap(array, "w+", np.float32, (len(cohort), card.encoder.width))
+            parts.copy_features(features)
+            features.flush()
+            about.write_text(card.to_json(), encoding="utf-8")
+            write_csv(table, list(cohort.columns), cohort.itertuples(index=False))
+        return len(cohort)
+
+
+def require_other_folder(table: Path, out: Path) -> None:
+    if (out / "cohort.csv").resolve() == table.resolve():
+        raise CohortError(f"Writing to {out} would replace the cohort table; choose another --out.")
+
+
+def _list_faults(sources: Sources, faults: dict[int, str], out: Path) -> None:
+    if not faults:
+        (out / FAILED_FILE).unlink(missing_ok=True)
+        return
+    with atomic_files(out / FAILED_FILE) as (staged,):
+        write_csv(
+            staged,
+            ["line", "path", "error"],
+            ((line, sources.cohort.path[line], faults[line]) for line in sorted(faults)),
+        )

@@ -1,6 +1,7 @@
 """From a cohort and its feature sets to an audit's report."""
 
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 from siteblind.aliases import Progress, ignore_progress
@@ -12,9 +13,8 @@ from siteblind_training.audit.cross_validation import FOLDS
 from siteblind_training.audit.experiments import Experiments
 from siteblind_training.audit.findings import Report
 from siteblind_training.audit.page import write_report
-from siteblind_training.cohort import read_cohort
 from siteblind_training.confounding import require_separable
-from siteblind_training.features import read_features
+from siteblind_training.features import open_features
 
 MIN_PATIENTS = 2 * FOLDS
 FEWEST_ROWS, MOST_ROWS = 100, 200_000
@@ -31,15 +31,22 @@ def evaluate_features(
 ) -> Report:
     if not FEWEST_ROWS <= max_rows <= MOST_ROWS:
         raise CohortError(f"--max-rows must lie between {FEWEST_ROWS} and {MOST_ROWS:,}.")
-    cohort = read_cohort(table)
-    sets = [Rows.of(cohort, read_features(file, cohort).values) for file in feature_files]
-    require_separable(sets[0])
-    settings.width_for(len(sets[0].classes))
-    sets = [rows.thinned(max_rows, settings.seed) for rows in sets]
-    if sets[0].patients < MIN_PATIENTS:
-        raise CohortError(f"{table} has {sets[0].patients} patients; {FOLDS} folds need at least {MIN_PATIENTS}.")
+    with ExitStack() as stack:
+        opened = [stack.enter_context(open_features(table, file)) for file in feature_files]
+        sets = [Rows.of(features.cohort, features.values) for features in opened]
+        require_separable(sets[0])
+        settings.width_for(len(sets[0].classes))
+        samples = [rows.thinned(max_rows, settings.seed) for rows in sets]
+        if (patients := samples[0].filtered().patients) < MIN_PATIENTS:
+            raise CohortError(f"{table} has {patients} patients; {FOLDS} folds need at least {MIN_PATIENTS}.")
+        return _audit(samples, _names(feature_files), len(sets[0]), out, settings, progress)
+
+
+def _audit(
+    sets: list[Rows], names: list[str], rows: int, out: Path, settings: BlindSettings, progress: Progress
+) -> Report:
     out.mkdir(parents=True, exist_ok=True)
-    plans = [Experiments(name, rows, settings) for name, rows in zip(_names(feature_files), sets, strict=True)]
+    plans = [Experiments(name, sample, settings) for name, sample in zip(names, sets, strict=True)]
     jobs = [plan.jobs() for plan in plans]
     queue = [job for each in jobs for job in each.values()]
     results = []
@@ -50,7 +57,8 @@ def evaluate_features(
     in_order = iter(results)
     conclusions = [plan.conclude({key: next(in_order) for key in each}) for plan, each in zip(plans, jobs, strict=True)]
     report = Report(
-        rows=len(cohort),
+        rows=rows,
+        filtered=not sets[0].kept.all(),
         rows_used=len(sets[0]),
         patients=sets[0].patients,
         classes=sets[0].classes,

@@ -1,5 +1,7 @@
 """Features on disk: `features.npy`, and beside it `features.json`, which says how they were made."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -11,6 +13,8 @@ from siteblind.aliases import Floats
 from siteblind.card import EncoderCard, Tiling
 from siteblind.documents import Document
 from siteblind.errors import CohortError
+from siteblind_training.cohort import ROW_COLUMN, read_cohort
+from siteblind_training.stored_features import gathered
 
 CHUNK_ROWS = 8192
 
@@ -24,9 +28,23 @@ class FeatureCard(Document):
 
 @dataclass(frozen=True)
 class Features:
+    cohort: pd.DataFrame
     values: Floats
     """Memory-mapped, one row for each row of the cohort."""
     card: FeatureCard | None
+
+
+@contextmanager
+def open_features(table: Path, path: Path) -> Iterator[Features]:
+    """`path` is a NumPy file, a folder that `embed` wrote, or a folder with an HDF5 file for each slide."""
+    cohort = read_cohort(table)
+    path = path / "features.npy" if (path / "features.npy").exists() else path
+    if not path.is_dir():
+        yield read_features(path, cohort)
+        return
+    with gathered(path, table, cohort) as (tiles, values):
+        _require_finite(values, tiles, path)
+        yield Features(tiles, values, None)
 
 
 def read_features(path: Path, cohort: pd.DataFrame) -> Features:
@@ -41,11 +59,25 @@ def read_features(path: Path, cohort: pd.DataFrame) -> Features:
             f"{path} has {len(values):,} rows but the cohort has {len(cohort):,}; "
             "give the cohort.csv that was written with these features."
         )
+    cohort = _in_feature_order(cohort, path)
+    _require_finite(values, cohort, path)
+    return Features(cohort, values, _read_card(path.with_suffix(".json"), values.shape))
+
+
+def _in_feature_order(cohort: pd.DataFrame, path: Path) -> pd.DataFrame:
+    if ROW_COLUMN not in cohort:
+        return cohort
+    rows = pd.to_numeric(cohort[ROW_COLUMN].str.replace(r"[.,]0+$|[., ']", "", regex=True), errors="coerce")
+    if (wrong := ~rows.isin(range(len(cohort))) | rows.duplicated()).any():
+        raise CohortError(f"Line {wrong.idxmax()} of the cohort has no {ROW_COLUMN} of its own in {path}; embed again.")
+    return cohort.iloc[rows.argsort()]
+
+
+def _require_finite(values: Floats, cohort: pd.DataFrame, path: Path) -> None:
     for start in range(0, len(values), CHUNK_ROWS):
         if not (finite := np.isfinite(values[start : start + CHUNK_ROWS]).all(axis=1)).all():
             line = cohort.index[start + finite.argmin()]
             raise CohortError(f"{path} has non-finite values for line {line} of the cohort; embed that row again.")
-    return Features(values, _read_card(path.with_suffix(".json"), values.shape))
 
 
 def _read_card(path: Path, shape: tuple[int, ...]) -> FeatureCard | None:

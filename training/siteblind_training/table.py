@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -16,22 +16,25 @@ HEADER_WITHIN_LINES = 50
 MAX_BYTES = 4 * 2**30
 
 
-def read_table(path: Path, required: Sequence[str]) -> pd.DataFrame:
-    """Trimmed text cells under lower-case headers, indexed by line number. Empty rows are left out."""
+def read_table(path: Path, required: Sequence[str], rename: Callable[[str], str] = str) -> pd.DataFrame:
+    """Trimmed text cells under lower-case headers, indexed by line number.
+
+    Empty rows are left out, and so are columns that have no name, or none after `rename`.
+    """
     try:
         if path.stat().st_size > MAX_BYTES:
             raise CohortError(f"{path} is over the limit of {MAX_BYTES // 2**30} GiB for a table; check the path.")
         text = path.read_text(encoding="utf-8-sig")
-        return _parse(text, path, required)
+        return _parse(text, path, required, rename)
     except UnicodeDecodeError as error:
         raise CohortError(f"{path} is not UTF-8 text; save it as 'CSV UTF-8'.") from error
     except csv.Error as error:
         raise CohortError(f"{path} is not valid CSV ({error}); check its quotation marks.") from error
 
 
-def _parse(text: str, path: Path, required: Sequence[str]) -> pd.DataFrame:
+def _parse(text: str, path: Path, required: Sequence[str], rename: Callable[[str], str]) -> pd.DataFrame:
     lines = io.StringIO(text)
-    header_line, separator, header = _find_header(list(islice(lines, HEADER_WITHIN_LINES)), path, required)
+    header_line, separator, header = _find_header(list(islice(lines, HEADER_WITHIN_LINES)), path, required, rename)
     lines.seek(0)
     reader = csv.reader(islice(lines, header_line, None), delimiter=separator, skipinitialspace=True)
     rows: dict[int, list[str]] = {}
@@ -41,7 +44,9 @@ def _parse(text: str, path: Path, required: Sequence[str]) -> pd.DataFrame:
         if any(cells[len(header) :]):
             raise CohortError(f"{path}, line {line}: more cells than columns; quote text that holds '{separator}'.")
         cells = (cells + [""] * len(header))[: len(header)]
-        is_repeated_header = cells[0].lower() == header[0] and [cell.lower() for cell in cells] == header
+        is_repeated_header = (
+            rename(cells[0].lower()) == header[0] and [rename(cell.lower()) for cell in cells] == header
+        )
         if any(cells) and not is_repeated_header:
             rows[line] = cells
     if not rows:
@@ -50,10 +55,12 @@ def _parse(text: str, path: Path, required: Sequence[str]) -> pd.DataFrame:
     return table.loc[:, table.columns != ""]
 
 
-def _find_header(lines: list[str], path: Path, required: Sequence[str]) -> tuple[int, str, list[str]]:
+def _find_header(
+    lines: list[str], path: Path, required: Sequence[str], rename: Callable[[str], str]
+) -> tuple[int, str, list[str]]:
     """The line and separator that show the most required columns; anything above is a title."""
     readings = [
-        (number, separator, [cell.strip().lower() for cell in cells])
+        (number, separator, [rename(cell.strip().lower()) for cell in cells])
         for number, line in enumerate(lines or [""], 1)
         for separator in SEPARATORS
         for cells in csv.reader([line], delimiter=separator, skipinitialspace=True)

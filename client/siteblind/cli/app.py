@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from cyclopts import App, Parameter
 
-from siteblind.cli import offline, online
+from siteblind.cli import cohorts, offline, online
 from siteblind.errors import SiteblindError
 
 app = App(
@@ -18,11 +18,12 @@ app = App(
 COMMANDS: tuple[Callable[..., None], ...] = (
     online.score,
     online.serve,
-    offline.embed,
+    cohorts.embed,
     offline.train,
     offline.evaluate,
     offline.export,
-    offline.encoders,
+    cohorts.encoders,
+    cohorts.tcga_cohort,
 )
 for order, command in enumerate(COMMANDS):
     app.command(sort_key=order)(command)

@@ -1,47 +1,12 @@
-"""`embed`, `train`, `export` and `encoders`."""
+"""`train`, `evaluate` and `export`."""
 
 from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
+from siteblind.errors import SiteblindError
 from siteblind.triton import contract
-
-
-def embed(
-    cohort: Path, /, *, encoder: str, out: Path, mpp: float | None = None, engine: contract.EngineChoice = "auto"
-) -> None:
-    """Turn a cohort of patch images into features.
-
-    Parameters
-    ----------
-    cohort
-        CSV with the columns path, site and label, and optionally slide, patient and mpp.
-    encoder
-        A name from `siteblind encoders`.
-    out
-        Folder for cohort.csv, features.npy and features.json.
-    mpp
-        Micrometres per pixel, for rows that state none.
-    engine
-        Engine to use; auto is the fastest that passes the parity gate.
-    """
-    from siteblind.cli.terminal import console, progress_bar, show_log
-    from siteblind_deploy.server import local_triton
-    from siteblind_training.embed import embed_patches, list_patches
-    from siteblind_training.encoders.catalogue import encoder_spec
-    from siteblind_training.export.repository import cached_backbone_repository
-
-    show_log()
-    spec, patches = encoder_spec(encoder), list_patches(cohort, mpp)
-    with (
-        local_triton(cached_backbone_repository(spec.card), engine=engine) as triton,
-        progress_bar("Tiles") as progress,
-    ):
-        card = embed_patches(patches, triton.address, out, progress)
-    console.print(f"Wrote {len(patches.files):,} rows of {spec.width} features to {out}, made on {card.engine}.")
-    if card.tiling is None:
-        console.print("The patches have no scale, so a model trained on them cannot score slides; give --mpp for that.")
 
 
 def train(
@@ -57,6 +22,10 @@ def train(
     name: str | None = None,
     notice: str = "For research; not for diagnosis.",
     licence: str | None = None,
+    encoder: str | None = None,
+    weights: Path | None = None,
+    tile_px: int | None = None,
+    tile_mpp: float | None = None,
 ) -> None:
     """Fit an adaptor and write its model folder.
 
@@ -65,7 +34,7 @@ def train(
     cohort
         CSV with the columns slide, site and label, and optionally patient.
     features
-        NumPy file with one row for each row of the cohort.
+        NumPy file with one row for each row of the cohort, or a folder of TRIDENT or CLAM HDF5 files.
     out
         Folder for adaptor.onnx and card.json.
     method
@@ -81,14 +50,30 @@ def train(
     notice
         Terms or credits that every result repeats.
     licence
-        The model's licence, for its card.
+        The model's licence, for its card; by default the encoder's.
+    encoder
+        The encoder that made the features, if `embed` did not. Serving needs it, with the next three.
+    weights
+        Folder with the encoder's files, in place of the hub.
+    tile_px
+        Side of the tiles that the features were made from.
+    tile_mpp
+        Micrometres per pixel of those tiles.
     """
+    from siteblind.card import checked_tiling
     from siteblind.cli.terminal import console
     from siteblind_training.adaptor.methods import choose_settings
-    from siteblind_training.train import train_model
+    from siteblind_training.export.backbone import export_backbone
+    from siteblind_training.train import About, train_model
 
     settings = choose_settings(method, width, steps, seed)
-    card = train_model(cohort, features, out, settings, name=name or out.resolve().name, notice=notice, licence=licence)
+    if (tile_px is None) != (tile_mpp is None) or (encoder and tile_px is None):
+        raise SiteblindError("Give --tile-px and --tile-mpp together, and with --encoder: a scale is never guessed.")
+    tiling = checked_tiling(tile_mpp, tile_px) if tile_px is not None and tile_mpp is not None else None
+    about = About(
+        name or out.resolve().name, notice, licence, export_backbone(encoder, weights).card if encoder else None, tiling
+    )
+    card = train_model(cohort, features, out, settings, about)
     console.print(f"Wrote model {card.name} ({', '.join(card.classes)}) to {out}.")
     held_out = card.held_out
     for what, raw, ours in (
@@ -119,7 +104,7 @@ def evaluate(
     cohort
         CSV with the columns slide, site and label, and optionally patient.
     features
-        One NumPy file for each feature set to compare, with one row for each row of the cohort.
+        One NumPy file or folder of HDF5 files for each feature set to compare.
     out
         Folder for report.html, report.json and the figures.
     max_rows
@@ -142,7 +127,9 @@ def evaluate(
     console.print(f"Report: {out / 'report.html'}")
 
 
-def export(model: Path | None = None, /, *, out: Path, engine: contract.EngineChoice = "auto") -> None:
+def export(
+    model: Path | None = None, /, *, out: Path, engine: contract.EngineChoice = "auto", weights: Path | None = None
+) -> None:
     """Write a model's Triton repository.
 
     Parameters
@@ -153,24 +140,13 @@ def export(model: Path | None = None, /, *, out: Path, engine: contract.EngineCh
         Folder for the repository.
     engine
         Engine that `serve` is to use; auto is the fastest that passes the parity gate there.
+    weights
+        Folder with the encoder's files, in place of the hub.
     """
     from siteblind.cli.terminal import console, show_log
     from siteblind_training.export.repository import export_repository
     from siteblind_training.model_folder import STARTER
 
     show_log()
-    export_repository(model or STARTER, out, engine)
+    export_repository(model or STARTER, out, engine, weights)
     console.print(f"Wrote the Triton repository {out}.")
-
-
-def encoders() -> None:
-    """List the encoders."""
-    from rich.console import Console
-    from rich.table import Table
-
-    from siteblind_training.encoders.catalogue import ENCODERS
-
-    table = Table("Name", "Width", "Licence", "Weights", box=None)
-    for spec in ENCODERS.values():
-        table.add_row(spec.name, str(spec.width), spec.licence, spec.repository)
-    Console().print(table)

@@ -10,7 +10,9 @@ from siteblind.errors import SiteblindError, SlideError
 from siteblind.triton import contract
 
 if TYPE_CHECKING:
+    from siteblind.results.folder import ResultFolder
     from siteblind.results.record import SlideRecord
+    from siteblind.scoring import Scorer
 
 
 def score(
@@ -21,6 +23,7 @@ def score(
     model: Path | None = None,
     server: str | None = None,
     mpp: float | None = None,
+    mask: Path | None = None,
     raw_features: bool = False,
     engine: contract.EngineChoice | None = None,
 ) -> None:
@@ -38,31 +41,30 @@ def score(
         HOST:PORT of a running Triton.
     mpp
         Micrometres per pixel, in place of what the files state.
+    mask
+        Where to score, in place of the search for tissue: GeoJSON, a picture, or a folder with one for each slide.
     raw_features
         Also store the encoder's features, which still carry the hospital.
     engine
         Engine of the local server; by default the fastest that passes the parity gate.
     """
-    from siteblind.cli.terminal import console, progress_bar, show_log
+    from siteblind.cli.terminal import console, show_log
     from siteblind.results.folder import ResultFolder
     from siteblind.scoring import Scorer
-    from siteblind.slides.discovery import find_slides, slide_name
+    from siteblind.slides.discovery import find_slides
 
     show_log()
     if server and (model or engine):
         raise SiteblindError("A running server has its own model and engine; give --server without those options.")
-    paths, failures = find_slides(slides), 0
+    paths, failures = find_slides(slides, besides=mask), 0
+    if mask and not mask.is_dir() and (len(paths) > 1 or not mask.exists()):
+        raise SiteblindError("--mask must be a file for a single slide, or a folder with a mask for each.")
     folder = ResultFolder(out)
     with _address(server, model, engine) as address, Scorer(address) as scorer:
         console.print(f"Model {scorer.card.name} on {scorer.engine}. {scorer.card.notice}")
         try:
             for path in paths:
-                try:
-                    with progress_bar(slide_name(path)) as progress:
-                        result = scorer.score(path, mpp=mpp, raw_features=raw_features, progress=progress)
-                except SlideError as error:
-                    result, failures = scorer.failure(path, error), failures + 1
-                console.print(_describe(folder.write(result)))
+                failures += _score_once(scorer, folder, path, mpp, mask, raw_features).status == "failed"
         finally:
             folder.write_summary()
     console.print(f"Results: {out / 'index.html'}")
@@ -108,6 +110,26 @@ def serve(
         triton.wait()
 
 
+def _score_once(
+    scorer: "Scorer", folder: "ResultFolder", path: Path, mpp: float | None, masks: Path | None, raw_features: bool
+) -> "SlideRecord":
+    from siteblind.cli.terminal import console, progress_bar
+    from siteblind.slides.discovery import mask_for, slide_name
+
+    try:
+        mask = mask_for(masks, slide_name(path)) if masks else None
+        if record := folder.finished(scorer.blank_record(path, mpp=mpp, mask=mask, raw_features=raw_features)):
+            console.print(f"{_describe(record)}, from an earlier run")
+            return record
+        with progress_bar(slide_name(path)) as progress:
+            result = scorer.score(path, mpp=mpp, mask=mask, raw_features=raw_features, progress=progress)
+    except SlideError as error:
+        result = scorer.failure(path, error)
+    record = folder.write(result)
+    console.print(_describe(record))
+    return record
+
+
 @contextmanager
 def _address(server: str | None, model: Path | None, engine: contract.EngineChoice | None) -> Iterator[str]:
     if server:
@@ -123,8 +145,9 @@ def _address(server: str | None, model: Path | None, engine: contract.EngineChoi
 
 
 def _describe(record: "SlideRecord") -> str:
+    flag = "".join(f"; {fault}: {count:,}" for fault, count in record.dropped.items())
     if record.probabilities:
         scores = ", ".join(f"{name} {value:.3f}" for name, value in record.probabilities.items())
-        flag = "; unlike the model's training data" if record.unfamiliar else ""
+        flag += "; unlike the model's training data" if record.unfamiliar else ""
         return f"{record.name}: {scores} (tiles: {record.tiles:,}{flag})"
-    return f"{record.name}: failed. {record.error}" if record.error else f"{record.name}: no tissue"
+    return f"{record.name}: failed. {record.error}" if record.error else f"{record.name}: no tissue{flag}"

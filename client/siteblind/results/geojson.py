@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from siteblind.results.palette import class_colours
-from siteblind.results.record import Geometry, SlideRecord, TileResults
+from siteblind.results.record import SlideRecord, TileResults
+from siteblind.tiler.job import Geometry
 
 
 def write_geojson(path: Path, record: SlideRecord, geometry: Geometry, tiles: TileResults) -> None:

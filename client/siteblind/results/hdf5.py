@@ -4,7 +4,8 @@ from pathlib import Path
 
 import h5py
 
-from siteblind.results.record import Geometry, SlideRecord, TileResults
+from siteblind.results.record import SlideRecord, TileResults
+from siteblind.tiler.job import Geometry
 
 FORMAT_VERSION = 1
 MPP_AT_1X = 10.0
@@ -32,8 +33,8 @@ def write_hdf5(path: Path, record: SlideRecord, geometry: Geometry, tiles: TileR
             level0_magnification=MPP_AT_1X / geometry.mpp_x,
             target_magnification=MPP_AT_1X / tiling.mpp,
             overlap=0,
-            level0_width=geometry.width,
-            level0_height=geometry.height,
+            level0_width=geometry.scan_origin[0] + geometry.width,
+            level0_height=geometry.scan_origin[1] + geometry.height,
         )
         if tiles.raw_features is not None:
             file.create_dataset("raw_features", data=tiles.raw_features).attrs["encoder"] = record.model.encoder

@@ -8,7 +8,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from siteblind.aliases import Floats, Pixels
 from siteblind.results.palette import class_colours
-from siteblind.results.record import Geometry, SlideRecord, TileResults
+from siteblind.results.record import SlideRecord, TileResults
+from siteblind.tiler.job import Geometry
 
 PICTURE_PX = 1024
 PANEL_PX = 380
@@ -21,15 +22,26 @@ INK = (30, 30, 30)
 
 
 def write_heatmap(path: Path, record: SlideRecord, geometry: Geometry, tiles: TileResults, overview: Pixels) -> None:
-    width_um, height_um = geometry.width * geometry.mpp_x, geometry.height * geometry.mpp_y
-    um_per_px = max(width_um, height_um) / PICTURE_PX
-    size = (max(1, round(width_um / um_per_px)), max(1, round(height_um / um_per_px)))
-    picture = _overlay(Image.fromarray(overview).resize(size, Image.Resampling.BILINEAR), geometry, tiles)
-    panel = _panel(record, um_per_px)
+    picture = slide_picture(overview, geometry)
+    layer = score_layer(picture.size, geometry, tiles)
+    # Grey beneath the tiles, so that the stain does not tint the scores.
+    picture.paste(Image.blend(picture.convert("L").convert("RGBA"), layer, OPACITY), mask=layer)
+    panel = _panel(record, _um_per_px(geometry))
     page = Image.new("RGB", (picture.width + panel.width, max(picture.height, panel.height)), "white")
     page.paste(picture)
     page.paste(panel, (picture.width, 0))
     page.save(path, "PNG", compress_level=1)
+
+
+def slide_picture(overview: Pixels, geometry: Geometry) -> Image.Image:
+    """With square pixels, whatever the scan's."""
+    sides_um = (geometry.width * geometry.mpp_x, geometry.height * geometry.mpp_y)
+    width, height = (max(1, round(side / _um_per_px(geometry))) for side in sides_um)
+    return Image.fromarray(overview).resize((width, height), Image.Resampling.BILINEAR)
+
+
+def _um_per_px(geometry: Geometry) -> float:
+    return max(geometry.width * geometry.mpp_x, geometry.height * geometry.mpp_y) / PICTURE_PX
 
 
 def _shade(probability: Floats, colour: Floats, class_count: int) -> Pixels:
@@ -38,19 +50,15 @@ def _shade(probability: Floats, colour: Floats, class_count: int) -> Pixels:
     return np.asarray((255 + confidence * (colour - 255)).round(), np.uint8)
 
 
-def _overlay(picture: Image.Image, geometry: Geometry, tiles: TileResults) -> Image.Image:
+def score_layer(size: tuple[int, int], geometry: Geometry, tiles: TileResults) -> Image.Image:
     class_count = tiles.probabilities.shape[1]
     colours = np.array(class_colours(class_count), np.float32)[tiles.probabilities.argmax(axis=1)]
     columns, rows = geometry.width / geometry.tile_width, geometry.height / geometry.tile_height
     cells = np.zeros((int(rows) + 1, int(columns) + 1, 4), np.uint8)
-    column, row = (tiles.coords // (geometry.tile_width, geometry.tile_height)).T
+    column, row = ((tiles.coords - geometry.scan_origin) // (geometry.tile_width, geometry.tile_height)).T
     cells[row, column, :3] = _shade(tiles.probabilities.max(axis=1), colours, class_count)
-    cells[row, column, 3] = round(255 * OPACITY)
-    layer = Image.fromarray(cells).resize(picture.size, Image.Resampling.NEAREST, box=(0, 0, columns, rows))
-    # Grey beneath the tiles, so that the stain does not tint the scores.
-    picture.paste(picture.convert("L"), mask=layer.getchannel("A").point(lambda alpha: 255 if alpha else 0))
-    picture.paste(layer, mask=layer)
-    return picture
+    cells[row, column, 3] = 255
+    return Image.fromarray(cells).resize(size, Image.Resampling.NEAREST, box=(0, 0, columns, rows))
 
 
 def _panel(record: SlideRecord, um_per_px: float) -> Image.Image:

@@ -6,40 +6,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Literal, Self
 
-from siteblind.aliases import Floats, Integers, Pixels
+from pydantic import Field
+
+from siteblind.aliases import Floats, Integers, Mask, Pixels
 from siteblind.card import ModelIdentity, Tiling
 from siteblind.documents import Document
 from siteblind.files import short_digest
-from siteblind.slides.slide import Slide
-from siteblind.tiling import TileGrid
-
-
-class Geometry(Document):
-    """Lengths are in level-0 pixels."""
-
-    width: int
-    height: int
-    mpp_x: float
-    mpp_y: float
-    mpp_from: Literal["file", "user"]
-    scan_origin: tuple[int, int]
-    tile_width: int
-    tile_height: int
-    level: int
-
-    @classmethod
-    def of(cls, slide: Slide, grid: TileGrid, mpp_given: bool) -> Self:
-        return cls(
-            width=slide.width,
-            height=slide.height,
-            mpp_x=slide.scale.x,
-            mpp_y=slide.scale.y,
-            mpp_from="user" if mpp_given else "file",
-            scan_origin=slide.source.scan_origin,
-            tile_width=grid.tile_width,
-            tile_height=grid.tile_height,
-            level=grid.level,
-        )
+from siteblind.tiler.job import Geometry
 
 
 class Provenance(Document):
@@ -49,15 +22,18 @@ class Provenance(Document):
     tiling: Tiling
     source_id: str
     """Tells two slides of one name apart. A digest, because a path can hold patient identifiers."""
+    inputs_id: str
+    """A digest of the slide's files and the settings, by which a rerun knows that there is nothing to do."""
 
     @classmethod
-    def now(cls, slide: Path, engine: str, tiling: Tiling) -> Self:
+    def now(cls, slide: Path, engine: str, tiling: Tiling, inputs_id: str) -> Self:
         return cls(
             siteblind=version("siteblind"),
             created=datetime.now(UTC).replace(microsecond=0),
             engine=engine,
             tiling=tiling,
             source_id=short_digest(str(slide.resolve())),
+            inputs_id=inputs_id,
         )
 
 
@@ -66,6 +42,8 @@ class SlideRecord(Document):
     name: str
     status: Literal["scored", "no_tissue", "failed"]
     tiles: int = 0
+    dropped: dict[str, int] = Field(default_factory=dict)
+    """How many tiles each filter left out."""
     probabilities: dict[str, float] | None = None
     area_mm2: dict[str, float] | None = None
     unfamiliar: bool | None = None
@@ -94,9 +72,17 @@ class TileResults:
 
 
 @dataclass(frozen=True)
+class Pictures:
+    overview: Pixels
+    tissue: Mask
+    top_tiles: dict[int, Pixels]
+    """By the index of their class."""
+
+
+@dataclass(frozen=True)
 class SlideResult:
-    """`tiles` and `overview` are present when the slide was scored."""
+    """`tiles` and `pictures` are present when the slide was scored."""
 
     record: SlideRecord
     tiles: TileResults | None = None
-    overview: Pixels | None = None
+    pictures: Pictures | None = None

@@ -7,7 +7,7 @@ from PIL import Image, UnidentifiedImageError
 
 from siteblind.aliases import Pixels
 from siteblind.errors import SlideError
-from siteblind.slides.source import Box, Level, Scale, on_white
+from siteblind.slides.source import NOT_BRIGHTFIELD, Box, Level, Metadata, decoding, on_white
 
 FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
 COLOUR_MODES = ("RGB", "RGBA", "RGBX", "P", "PA", "YCbCr", "CMYK")
@@ -18,29 +18,28 @@ warnings.filterwarnings("ignore", module=r"PIL\.(Image|TiffImagePlugin)")
 
 class ImageSource:
     def __init__(self, path: Path) -> None:
-        self._pixels = read_image(path)
-        height, width, _ = self._pixels.shape
-        self.levels = [Level(width, height, 1.0)]
-        self.scale: Scale | None = None  # A picture's dpi describes a screen or a printer, not the tissue.
-        self.scan_origin = (0, 0)
+        with decoding(path), open_picture(path) as image:
+            if image.mode not in COLOUR_MODES:
+                raise SlideError(NOT_BRIGHTFIELD)
+            self.pixels = on_white(image)
+            self._profile: bytes | None = image.info.get("icc_profile")
+        self.levels = [Level(image.width, image.height, 1.0)]
+        self.metadata = Metadata()  # A picture's dpi describes a screen or a printer, not the tissue.
 
     def read(self, level: int, box: Box) -> Pixels:
-        return self._pixels[box.y : box.y + box.height, box.x : box.x + box.width]
+        return self.pixels[box.y : box.y + box.height, box.x : box.x + box.width]
+
+    def icc_profile(self) -> bytes | None:
+        return self._profile
 
     def close(self) -> None:
         """Nothing is held open."""
 
 
-def read_image(path: Path) -> Pixels:
+def open_picture(path: Path) -> Image.Image:
     try:
-        with Image.open(path, formats=FORMATS) as image:
-            if image.mode not in COLOUR_MODES:
-                raise SlideError("It is not a colour picture; give a brightfield scan in RGB.")
-            return on_white(image)
+        return Image.open(path, formats=FORMATS)
     except UnidentifiedImageError as error:
         raise SlideError("It is not a slide or picture in a known format; check that the file is whole.") from error
     except Image.DecompressionBombError as error:
         raise SlideError("It is too large for a plain picture; save it as a tiled, pyramidal TIFF.") from error
-    except (OSError, ValueError, SyntaxError) as error:
-        cause = getattr(error, "strerror", None) or error  # `strerror` leaves out the path.
-        raise SlideError(f"It cannot be read ({cause}); check that the file is whole and readable.") from error

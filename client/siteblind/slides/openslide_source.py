@@ -1,53 +1,52 @@
-"""Whole-slide formats that OpenSlide reads."""
+"""Scanner formats that OpenSlide reads."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
 from pathlib import Path
 
 import openslide
 
 from siteblind.aliases import Pixels
-from siteblind.errors import SlideError
-from siteblind.slides.source import Box, Level, Scale, on_white
+from siteblind.slides.source import Box, DamageError, Level, Metadata, Scale, decoding, on_white
+
+CACHE_BYTES = 128 * 2**20
 
 
 class OpenSlideSource:
     def __init__(self, path: Path) -> None:
-        self._path = path
-        with self._explaining_errors():
-            self._slide = openslide.OpenSlide(path)
+        self._path, self._threads, self._cache = path, threading.local(), openslide.OpenSlideCache(CACHE_BYTES)
+        with decoding(path):
+            slide = self._handle()
+            stated = slide.properties
+            x, y, power = (float(stated.get(f"openslide.{key}", 0)) for key in ("mpp-x", "mpp-y", "objective-power"))
+            whole = Box(0, 0, *slide.dimensions)._asdict()
+            bounds = Box(*(int(stated.get(f"openslide.bounds-{key}", value)) for key, value in whole.items()))
         self.levels = [
-            Level(width, height, downsample)
-            for (width, height), downsample in zip(
-                self._slide.level_dimensions, self._slide.level_downsamples, strict=True
-            )
+            Level(max(1, int(bounds.width / downsample)), max(1, int(bounds.height / downsample)), downsample, index)
+            for index, downsample in enumerate(slide.level_downsamples)
         ]
-        stated = self._slide.properties
-        x, y = stated.get(openslide.PROPERTY_NAME_MPP_X), stated.get(openslide.PROPERTY_NAME_MPP_Y)
-        self.scale = Scale(float(x), float(y)) if x and y else None
-        self.scan_origin = (
-            int(stated.get(openslide.PROPERTY_NAME_BOUNDS_X, 0)),
-            int(stated.get(openslide.PROPERTY_NAME_BOUNDS_Y, 0)),
-        )
-
-    @staticmethod
-    def recognises(path: Path) -> bool:
-        return openslide.OpenSlide.detect_format(path) is not None
+        self.metadata = Metadata(Scale(x, y) if x and y else None, power or None, (bounds.x, bounds.y))
 
     def read(self, level: int, box: Box) -> Pixels:
-        downsample = self.levels[level].downsample
-        corner = (round(box.x * downsample), round(box.y * downsample))
-        with self._explaining_errors():
-            return on_white(self._slide.read_region(corner, level, (box.width, box.height)))
+        downsample, (left, top) = self.levels[level].downsample, self.metadata.scan_origin
+        corner = (left + round(box.x * downsample), top + round(box.y * downsample))
+        try:
+            with decoding(self._path, DamageError):
+                return on_white(self._handle().read_region(corner, level, (box.width, box.height)))
+        except DamageError:
+            self._threads.slide = None
+            raise
+
+    def icc_profile(self) -> bytes | None:
+        profile = self._handle().color_profile
+        return profile.tobytes() if profile else None
 
     def close(self) -> None:
-        self._slide.close()
+        self._threads = threading.local()  # Each handle closes as it is dropped.
 
-    @contextmanager
-    def _explaining_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except openslide.OpenSlideError as error:
-            # The message is stored in results, and folder names can hold patient identifiers.
-            cause = str(error).replace(str(self._path), "the file")
-            raise SlideError(f"OpenSlide cannot read it ({cause}); copy it again, or export it as SVS.") from error
+    def _handle(self) -> openslide.OpenSlide:
+        """One for each thread: an error poisons a handle for good, and must not fail another thread's tile."""
+        if getattr(self._threads, "slide", None) is None:
+            self._threads.slide = openslide.OpenSlide(self._path)
+            self._threads.slide.set_cache(self._cache)
+        slide: openslide.OpenSlide = self._threads.slide
+        return slide

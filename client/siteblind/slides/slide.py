@@ -10,13 +10,14 @@ import numpy as np
 
 from siteblind.aliases import Pixels
 from siteblind.errors import SlideError
-from siteblind.slides.dicom_folder import entry_file
-from siteblind.slides.image_source import ImageSource
-from siteblind.slides.openslide_source import OpenSlideSource
+from siteblind.slides.formats import open_source
 from siteblind.slides.source import Box, Scale, SlideSource
 
 FINEST_MPP, COARSEST_MPP = 0.04, 50.0
 LARGEST_SIDE_MM = 250
+MOST_UNEQUAL_SIDES = 2.5
+MPP_TIMES_POWER = (3.5, 17.0)
+"""About 10 on most scanners (0.25 µm/px at 40x), and down to 4 on those with a finer camera."""
 LEVEL_TOLERANCE = 1.02
 """Scanners round: a level at 0.504 µm/px serves a request for 0.5."""
 
@@ -57,9 +58,7 @@ def resample(pixels: Pixels, size: tuple[int, int]) -> Pixels:
 @contextmanager
 def open_slide(path: Path, mpp: float | None = None) -> Iterator[Slide]:
     """Open a slide file or DICOM folder. `mpp` replaces the scale that the file states."""
-    file = entry_file(path) if path.is_dir() else path
-    source: SlideSource = OpenSlideSource(file) if OpenSlideSource.recognises(file) else ImageSource(file)
-    with closing(source):
+    with closing(open_source(path)) as source:
         yield Slide(source, _checked_scale(source, mpp))
 
 
@@ -67,11 +66,20 @@ def is_plausible(mpp: float) -> bool:
     return FINEST_MPP <= mpp <= COARSEST_MPP
 
 
+def require_agreement(slide: Slide) -> None:
+    """One of the two is wrong if the file's scale does not suit its objective."""
+    power, (low, high) = slide.source.metadata.objective_power, MPP_TIMES_POWER
+    if power and not low <= slide.scale.x * power <= high:
+        raise SlideError(
+            f"Its scale of {slide.scale.x:.3g} µm/px contradicts its {power:g}x objective; give the scale with --mpp."
+        )
+
+
 def _checked_scale(source: SlideSource, mpp: float | None) -> Scale:
-    scale = source.scale if mpp is None else Scale(mpp, mpp)
+    scale = source.metadata.scale if mpp is None else Scale(mpp, mpp)
     if scale is None:
         raise SlideError("It states no scale; give its µm per pixel with --mpp.")
-    if not all(map(is_plausible, scale)):
+    if not all(map(is_plausible, scale)) or max(scale) > MOST_UNEQUAL_SIDES * min(scale):
         raise SlideError(f"A scale of {scale.x:.4g} µm/px is implausible for a slide; give the true one with --mpp.")
     side_mm = max(source.levels[0].width * scale.x, source.levels[0].height * scale.y) / 1000
     if side_mm > LARGEST_SIDE_MM:

@@ -1,17 +1,30 @@
 """What each file format provides."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from PIL import Image
 
 from siteblind.aliases import Pixels
+from siteblind.errors import SlideError
+
+NOT_BRIGHTFIELD = "It is not a brightfield scan in 8-bit RGB colour (fluorescence, perhaps); give one that is."
+TRUNCATED = "The file is cut short; copy it again."
+
+
+class DamageError(SlideError):
+    """A part of a slide cannot be decoded; the rest may be sound."""
 
 
 class Level(NamedTuple):
     width: int
     height: int
     downsample: float
+    stored: int = 0
+    """The file's own level that this one is decoded from, perhaps at a reduced scale."""
 
 
 class Scale(NamedTuple):
@@ -28,16 +41,26 @@ class Box(NamedTuple):
     height: int
 
 
+class Metadata(NamedTuple):
+    """As the file states it, unchecked."""
+
+    scale: Scale | None = None
+    objective_power: float | None = None
+    scan_origin: tuple[int, int] = (0, 0)
+    """Where the scanned area starts in the file's level-0 pixels. A source's levels cover that area alone."""
+    focal_plane: int = 0
+    focal_planes: int = 1
+
+
 class SlideSource(Protocol):
     levels: list[Level]
     """Finest first."""
-    scale: Scale | None
-    """As the file states it, unchecked."""
-    scan_origin: tuple[int, int]
-    """The top-left corner of the scanned area, in level-0 pixels."""
+    metadata: Metadata
 
     def read(self, level: int, box: Box) -> Pixels:
-        """Read `box`, given in that level's pixels. Safe to call from several threads."""
+        """Read `box`, given in that level's pixels, or raise `DamageError`. Safe to call from several threads."""
+
+    def icc_profile(self) -> bytes | None: ...
 
     def close(self) -> None: ...
 
@@ -49,3 +72,23 @@ def on_white(image: Image.Image) -> Pixels:
         if image.getchannel("A").getextrema() != (255, 255):
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
     return np.asarray(image.convert("RGB"))
+
+
+def downsample_of(size: Sequence[int], base: Sequence[int]) -> float:
+    """Files round each level's size, so a whole factor that fits both sides to a pixel is the true one."""
+    ratio = max(base) / max(size)
+    is_whole = ratio >= 1 and all(abs(full / round(ratio) - side) <= 1 for full, side in zip(base, size, strict=True))
+    return round(ratio) if is_whole else ratio
+
+
+@contextmanager
+def decoding(path: Path, error: type[SlideError] = SlideError) -> Iterator[None]:
+    """Parsers and codecs fail on a damaged file with exceptions of every kind."""
+    try:
+        yield
+    except (SlideError, MemoryError):
+        raise
+    except Exception as fault:
+        # The message is stored in results, and folder names can hold patient identifiers.
+        cause = str(getattr(fault, "strerror", None) or fault).replace(str(path.absolute().parent), "...")
+        raise error(f"It cannot be read ({cause[:200] or type(fault).__name__}); copy or export it again.") from fault

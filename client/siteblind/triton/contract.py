@@ -7,6 +7,9 @@ ENSEMBLE = "siteblind"
 BACKBONE = "backbone"
 ADAPTOR = "adaptor"
 
+GRAPH_FILE = "model.onnx"
+"""For a graph with external weights, a folder of this name that holds a file of this name."""
+
 # Tensors
 TILES = "tiles"
 FEATURES = "features"

@@ -6,13 +6,14 @@ from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from siteblind.errors import ModelError
+from siteblind.triton.contract import GRAPH_FILE
 
 CONFIG_FILE = "config.pbtxt"
 VERSION = "1"
 
 
 def graph_path(repository: Path, model: str) -> Path:
-    return repository / model / VERSION / "model.onnx"
+    return repository / model / VERSION / GRAPH_FILE
 
 
 def read_config(repository: Path, model: str) -> ModelConfig:

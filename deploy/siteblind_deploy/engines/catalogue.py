@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from siteblind.aliases import Floats
+from siteblind.triton.contract import GRAPH_FILE
 
 REFERENCE = "onnxruntime-cpu"
 """Plain fp32, against which the others are judged."""
@@ -38,6 +39,7 @@ def cpu_description() -> str:
 
 
 def load_engine(name: str, graph: Path, device: int = 0) -> Engine:
+    graph = graph / GRAPH_FILE if graph.is_dir() else graph
     runtime, _, variant = name.partition("-")
     if runtime == "openvino":
         from siteblind_deploy.engines.open_vino import OpenVinoEngine

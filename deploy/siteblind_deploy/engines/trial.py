@@ -38,7 +38,8 @@ class Trials:
         versions = [found.version for name in RUNTIMES for found in metadata.distributions(name=name)]
         code = [file_sha256(path) for path in sorted(Path(__file__).parent.glob("*.py"))]
         gpus = os.environ.get("CUDA_VISIBLE_DEVICES"), sorted(map(str, Path("/proc/driver/nvidia/gpus").glob("*")))
-        self._key = short_digest(file_sha256(graph), cpu_description(), usable_cores(), gpus, versions, code)
+        weights = [file_sha256(file) for file in (sorted(graph.iterdir()) if graph.is_dir() else [graph])]
+        self._key = short_digest(weights, cpu_description(), usable_cores(), gpus, versions, code)
 
     def of(self, engine: str) -> Trial:
         folder = cached_folder("trials", f"{self._key}-{engine}", lambda staged: self._run(engine, staged))

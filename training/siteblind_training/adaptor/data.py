@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from siteblind.aliases import Floats, Integers, Mask
+from siteblind_training.cohort import KEPT, ZERO_SHOT_COLUMN
 from siteblind_training.features import CHUNK_ROWS
 
 
@@ -23,6 +24,8 @@ class Rows:
     site: Integers
     slide: Integers
     patient: Integers
+    kept: Mask
+    """False where the zero-shot filter dropped the tile."""
     classes: list[str]
     sites: list[str]
 
@@ -31,7 +34,10 @@ class Rows:
         label, classes = pd.factorize(cohort.label, sort=True)
         site, sites = pd.factorize(cohort.site, sort=True)
         slide, patient = pd.factorize(cohort.slide)[0], pd.factorize(cohort.patient)[0]
-        return cls(features, np.arange(len(cohort)), label, site, slide, patient, list(classes), list(sites))
+        kept = (
+            np.asarray(cohort[ZERO_SHOT_COLUMN] == KEPT) if ZERO_SHOT_COLUMN in cohort else np.ones(len(cohort), bool)
+        )
+        return cls(features, np.arange(len(cohort)), label, site, slide, patient, kept, list(classes), list(sites))
 
     def __len__(self) -> int:
         return len(self.position)
@@ -84,7 +90,12 @@ class Rows:
             site=self.site[index],
             slide=self.slide[index],
             patient=self.patient[index],
+            kept=self.kept[index],
         )
+
+    def filtered(self) -> Self:
+        """What training may use. The filter reads the label, so nothing may be judged on these alone."""
+        return self.subset(self.kept)
 
     def features(self, index: Integers | slice = slice(None)) -> Tensor:
         return torch.from_numpy(np.asarray(self.source[self.position[index]], np.float32))

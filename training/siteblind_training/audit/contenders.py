@@ -1,12 +1,12 @@
 """The methods that an audit compares. None is told a test tile's site, except ComBat, which cannot work without."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
 import torch
-from concept_erasure import LeaceEraser
 from torch.nn.functional import one_hot
 
 from siteblind.aliases import Floats
@@ -61,6 +61,9 @@ def _correction(method: Method, train: Rows) -> Callable[[Rows], Floats]:
     if method == "combat":
         return ComBat(train).apply
     if method == "leace":
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            from concept_erasure import LeaceEraser
+
         # Both less their class means, so that the site is erased within each class.
         label, sites = torch.tensor(train.label), one_hot(torch.tensor(train.site), len(train.sites)).double()
         eraser = LeaceEraser.fit(centred(train.features().double(), label), centred(sites, label))

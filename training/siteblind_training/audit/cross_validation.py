@@ -32,22 +32,27 @@ def audit_fold(method: Method, train: Rows, test: Rows, settings: BlindSettings)
     # The same draws for every method of a fold, and others for the next fold.
     weights = metrics.patient_weights(test, DRAWS, np.random.default_rng([settings.seed, int(test.position[0])]))
     by_mlp, by_linear = (guess_sites(probe, seen, train, unseen, test) for probe in (mlp_probe, linear_probe))
+    by_disease_probe = mlp_probe(seen, train.label, len(train.classes), unseen)
     figures = {
         **_table_one("hospital", test.site, by_mlp[0]),
-        **_table_one("disease_probe", test.label, mlp_probe(seen, train.label, len(train.classes), unseen)),
+        **_table_one("disease_probe", test.label, by_disease_probe),
         "site_mlp": _stronger(test, by_mlp, weights),
         "site_linear": _stronger(test, by_linear, weights),
         "robustness": metrics.robustness_indices(metrics.neighbour_counts(unseen, test), weights),
         "retained": np.array([metrics.retained_share(seen, train.features().numpy(), unseen, test.features().numpy())]),
         "disease": metrics.macro_aucs(test.label, outcome.probabilities, weights),
     }
+    if test.kept.any() and not test.kept.all():
+        figures |= _table_one("filtered_hospital", test.site[test.kept], by_mlp[0][test.kept])
+        figures |= _table_one("filtered_disease_probe", test.label[test.kept], by_disease_probe[test.kept])
     if outcome.adversary is not None:
         figures["site_adversary"] = metrics.site_aucs(test, outcome.adversary, weights)
     return Fold(figures, unseen)
 
 
 def summarise(folds: list[Fold]) -> dict[str, Figure]:
-    return {name: _figure([fold.figures[name] for fold in folds]) for name in folds[0].figures}
+    names = dict.fromkeys(name for fold in folds for name in fold.figures)
+    return {name: _figure([fold.figures[name] for fold in folds if name in fold.figures]) for name in names}
 
 
 def sweep_point(train: Rows, test: Rows, strength: float, seed: int) -> SweepPoint:

@@ -27,7 +27,7 @@ class Experiments:
 
     def __init__(self, name: str, rows: Rows, settings: BlindSettings) -> None:
         self._name, self._rows, self._settings = name, rows, settings
-        self._splits = [(rows.subset(~fold), rows.subset(fold)) for fold in rows.folds(FOLDS, settings.seed)]
+        self._splits = [(rows.subset(~fold).filtered(), rows.subset(fold)) for fold in rows.folds(FOLDS, settings.seed)]
 
     def jobs(self) -> dict[Key, Callable[[], Any]]:
         rows, settings = self._rows, self._settings

@@ -56,6 +56,8 @@ class Report(Document):
     format_version: Literal[1] = 1
     rows: int
     rows_used: int
+    filtered: bool
+    """Whether a zero-shot filter chose the training tiles. Only figures named `filtered_*` are validated on such."""
     patients: int
     classes: list[str]
     sites: list[str]

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -19,6 +20,7 @@ from siteblind_training.audit.findings import FeatureSet
 
 COLOURS = np.array(DISTINCT) / 255
 TSNE_ROWS = 2000
+BELOW: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.15), "ncols": 2, "frameon": False}
 
 
 def tsne_layout(embeddings: Floats, seed: int) -> Floats:
@@ -42,7 +44,7 @@ def tsne_picture(layouts: dict[str, Floats], rows: Rows) -> bytes:
 
 
 def curves_picture(findings: FeatureSet) -> bytes:
-    with _drawing(11, 4) as (figure, png):
+    with _drawing(11, 4.6) as (figure, png):
         sweep, confounded = figure.subplots(1, 2)
         strengths = [point.strength for point in findings.sweep]
         for name, label in (
@@ -54,11 +56,11 @@ def curves_picture(findings: FeatureSet) -> bytes:
                 strengths, np.array([getattr(point, name) for point in findings.sweep], float), "o-", label=label
             )
         sweep.set(title="The paper's adaptor as λ grows", xlabel="λ")
-        sweep.legend(frameon=False)
+        sweep.legend(**BELOW)
         for method, title in TITLES.items():
             if curve := findings.methods[method].confounded:
                 confounded.plot(curve.confounding, curve.accuracy, "o-", label=title)
-                confounded.legend(frameon=False)
+                confounded.legend(**BELOW)
         confounded.set(
             title="Confounded training", xlabel="Confounding of class with hospital", ylabel="Balanced accuracy"
         )

@@ -25,7 +25,7 @@ class Split:
     @classmethod
     def of(cls, rows: Rows, seed: int) -> "Split":
         held_out = rows.folds(FOLDS, seed)[0]
-        return cls(rows.subset(~held_out), rows.subset(held_out).thinned(HELD_OUT_ROWS, seed), seed)
+        return cls(rows.subset(~held_out).filtered(), rows.subset(held_out).thinned(HELD_OUT_ROWS, seed), seed)
 
     def samples(self) -> tuple[Rows, Rows]:
         return self.train.thinned(PROBE_ROWS, self.seed), self.test.thinned(PROBE_ROWS, self.seed)

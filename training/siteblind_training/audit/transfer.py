@@ -25,12 +25,12 @@ def hospital_groups(rows: Rows) -> dict[str, Mask]:
     groups = {rows.sites[site]: rows.site == site for site in alone}
     if len(alone) < len(by_size):
         groups[f"{len(by_size) - len(alone)} smaller hospitals"] = ~np.isin(rows.site, alone)
-    return {name: group for name, group in groups.items() if rows.subset(~group).patients > 1}
+    return {name: group for name, group in groups.items() if rows.subset(~group).filtered().patients > 1}
 
 
 def leave_out(method: Method, rows: Rows, name: str, group: Mask, settings: BlindSettings) -> Hospital:
     test = rows.subset(group)
-    probabilities = predict_disease(method, rows.subset(~group), test, settings)
+    probabilities = predict_disease(method, rows.subset(~group).filtered(), test, settings)
     accuracy, auc, _ = metrics.accuracy_auc_f1(test.label, probabilities)
     return Hospital(
         name=name,
@@ -47,7 +47,7 @@ def confounded_training(method: Method, rows: Rows, settings: BlindSettings) -> 
     fresh = rows.subset(half)
     if (sides := _sides(fresh)) is None:
         return None
-    embeddings = run_method(method, rows.subset(~half), fresh, settings).unseen
+    embeddings = run_method(method, rows.subset(~half).filtered(), fresh, settings).unseen
     random = np.random.default_rng(settings.seed)
     accuracies = np.stack([_accuracies(embeddings, fresh, sides, random) for _ in range(REPETITIONS)], axis=1)
     return Confounded(

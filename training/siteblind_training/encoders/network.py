@@ -1,19 +1,23 @@
 """An encoder as a PyTorch module that takes tiles as they travel."""
 
-from pathlib import Path
-
-import timm
 import torch
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from safetensors.torch import load_file
-from timm.models import vision_transformer
 from torch import Tensor, nn
 
 from siteblind.errors import ModelError
-from siteblind.files import file_sha256
-from siteblind_training.encoders.catalogue import EncoderSpec
+from siteblind_training.encoders.checkpoints import read_weights
+from siteblind_training.encoders.conch import build_conch, build_conch_v15
+from siteblind_training.encoders.lookup import Encoder
+from siteblind_training.encoders.musk import build_musk
+from siteblind_training.encoders.spec import EncoderSpec
+from siteblind_training.encoders.timm_models import build_timm
 
-WEIGHTS_FILE = "model.safetensors"
+BUILDERS = {
+    "timm": build_timm,
+    "clam": build_timm,
+    "conch": build_conch,
+    "conch-v1.5": build_conch_v15,
+    "musk": build_musk,
+}
 
 
 class Backbone(nn.Module):
@@ -21,34 +25,28 @@ class Backbone(nn.Module):
 
     def __init__(self, encoder: nn.Module, spec: EncoderSpec) -> None:
         super().__init__()
-        self.encoder = encoder
+        self.encoder, self._margin = encoder, (spec.input_px - (spec.crop_px or spec.input_px)) // 2
         mean, spread = (255 * torch.tensor(values).view(1, 3, 1, 1) for values in spec.normalisation)
         self.mean, self.spread = nn.Buffer(mean), nn.Buffer(spread)
 
     def forward(self, tiles: Tensor) -> Tensor:
         # The cast comes first: TensorRT refuses to transpose uint8.
-        features: Tensor = self.encoder((tiles.float().permute(0, 3, 1, 2) - self.mean) / self.spread)
+        pixels = tiles.float().permute(0, 3, 1, 2)
+        if margin := self._margin:
+            pixels = pixels[..., margin:-margin, margin:-margin]
+        features: Tensor = self.encoder((pixels - self.mean) / self.spread)
         return features
 
 
-def load_backbone(spec: EncoderSpec) -> Backbone:
-    encoder = timm.create_model(spec.architecture, num_classes=0, **spec.arguments)  # type: ignore[arg-type]
-    weights = {key: value for key, value in load_file(_weights(spec)).items() if not key.startswith("fc.")}
-    if isinstance(encoder, vision_transformer.VisionTransformer):
-        weights = vision_transformer.checkpoint_filter_fn(weights, encoder)  # Fits the position table to the input.
-    encoder.load_state_dict(weights, strict=True)
-    return Backbone(encoder, spec).eval().requires_grad_(False)
+def load_backbone(encoder: Encoder) -> Backbone:
+    spec, weights = encoder.spec, read_weights(encoder.weights)
+    if spec.layout == "transformers":
+        from siteblind_training.encoders.transformers_models import ImageFeatures, load_transformers  # Slow to import.
 
-
-def _weights(spec: EncoderSpec) -> Path:
-    cached = try_to_load_from_cache(spec.repository, WEIGHTS_FILE)  # With a copy at hand, the hub is not contacted.
-    try:
-        path = Path(cached if isinstance(cached, str) else hf_hub_download(spec.repository, WEIGHTS_FILE))
-    except OSError as error:
-        raise ModelError(
-            f"Cannot download {spec.repository} from Hugging Face ({type(error).__name__}); check the connection, "
-            "or export the model on a machine that has one."
-        ) from error
-    if file_sha256(path) != spec.weights_sha256:
-        raise ModelError(f"{path} does not hold the expected weights of {spec.name}; delete it and try again.")
-    return path
+        network: nn.Module = ImageFeatures(load_transformers(encoder.store.require("config.json"), weights), spec)
+    else:
+        try:
+            network = BUILDERS[spec.layout](spec, weights)
+        except KeyError as error:
+            raise ModelError(f"The weights lack {error}; check that they are those of {spec.name}.") from error
+    return Backbone(network, spec).eval().requires_grad_(False)

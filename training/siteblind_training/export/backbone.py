@@ -1,39 +1,102 @@
 """The backbone's ONNX graph, exported once for each set of weights."""
 
 import logging
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from siteblind.card import EncoderCard
 from siteblind.errors import ModelError
-from siteblind.files import cached_folder, short_digest
+from siteblind.files import cache_root, cached_folder, short_digest
 from siteblind.triton import contract
-from siteblind_training.encoders.catalogue import EncoderSpec, encoder_spec
+from siteblind.triton.contract import GRAPH_FILE
 
-GRAPH_REVISION = 1
+if TYPE_CHECKING:
+    from siteblind_training.encoders.lookup import Encoder
+
+GRAPH_REVISION = 2
 """Raise this when the exported graph changes, so that cached ones are made again."""
+CARD_FILE = "encoder.json"
 
 log = logging.getLogger(__name__)
 
 
-def backbone_graph(encoder: EncoderCard) -> Path:
-    def export(folder: Path) -> None:
-        spec = encoder_spec(encoder.name)
-        if spec.weights_sha256 != encoder.weights_sha256:
-            raise ModelError(f"The model was trained on other weights of {encoder.name}; embed and train again.")
-        _export(spec, folder / "model.onnx")
+@dataclass(frozen=True)
+class ExportedBackbone:
+    card: EncoderCard
+    graph: Path
 
-    return cached_folder("backbones", short_digest(GRAPH_REVISION, encoder.model_dump()), export) / "model.onnx"
+    def place(self, target: Path, copy: Callable[[Path, Path], object] = shutil.copyfile) -> None:
+        if not self.graph.is_dir():
+            copy(self.graph, target)
+            return
+        target.mkdir()
+        for file in self.graph.iterdir():
+            copy(file, target / file.name)
 
 
-def _export(spec: EncoderSpec, path: Path) -> None:
+def export_backbone(name: str, weights: Path | None = None) -> ExportedBackbone:
+    """`name` is what `--encoder` takes, and `weights` a folder with its files."""
+    from siteblind_training.encoders.lookup import find_encoder
+
+    return _exported(find_encoder(name, weights))
+
+
+def backbone_of(card: EncoderCard, weights: Path | None = None) -> ExportedBackbone:
+    """The graph that a model was trained on. A cached one needs neither the weights nor PyTorch."""
+    graph = cache_root() / "backbones" / _key(card.name, card.weights_sha256) / GRAPH_FILE
+    if graph.exists():
+        return ExportedBackbone(card, graph)
+    from siteblind_training.encoders.lookup import find_encoder
+
+    encoder = find_encoder(card.name, weights)
+    if encoder.weights_sha256 != card.weights_sha256:
+        raise ModelError(f"The model was trained on other weights of {card.name}; give them to `export` as --weights.")
+    return _exported(encoder)
+
+
+def _key(name: str, weights_sha256: str) -> str:
+    return short_digest(GRAPH_REVISION, name, weights_sha256)
+
+
+def _exported(encoder: "Encoder") -> ExportedBackbone:
+    folder = cached_folder(
+        "backbones", _key(encoder.spec.name, encoder.weights_sha256), lambda to: _export(encoder, to)
+    )
+    return ExportedBackbone(
+        EncoderCard.parse((folder / CARD_FILE).read_bytes(), folder, ModelError), folder / GRAPH_FILE
+    )
+
+
+def _export(encoder: "Encoder", folder: Path) -> None:
+    spec = encoder.spec
     log.info("Exporting %s to ONNX (first use only).", spec.name)
-    # Imported here, so that a cached graph is served without PyTorch.
     import torch
 
     from siteblind_training.encoders.network import load_backbone
-    from siteblind_training.export.graph import copy_output, to_onnx
+    from siteblind_training.export.graph import copy_output, save_graph, to_onnx
 
+    backbone = load_backbone(encoder)
     example = torch.zeros((2, spec.input_px, spec.input_px, 3), dtype=torch.uint8)
-    program = to_onnx(load_backbone(spec), example, contract.TILES, [contract.FEATURES])
+    try:
+        program = to_onnx(backbone, example, contract.TILES, [contract.FEATURES])
+    except torch.onnx.OnnxExporterError as error:
+        raise ModelError(f"PyTorch cannot export {spec.name} to ONNX as an image encoder; choose another.") from error
+    shape = list(program.model.graph.outputs[0].shape or ())
+    if len(shape) != 2 or not isinstance(width := shape[1], int) or spec.width not in (None, width):
+        raise ModelError(
+            f"{spec.name} gives features of shape {shape}, not the one vector for each tile that is expected."
+        )
     copy_output(program, contract.ADAPTOR_INPUT)
-    program.save(path, external_data=False)
+    save_graph(program, folder / GRAPH_FILE)
+    card = EncoderCard(
+        name=spec.name,
+        source=spec.repository,
+        weights_sha256=encoder.weights_sha256,
+        licence=spec.licence,
+        input_px=spec.input_px,
+        width=width,
+    )
+    (folder / CARD_FILE).write_text(card.to_json(), encoding="utf-8")

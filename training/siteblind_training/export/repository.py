@@ -1,32 +1,38 @@
 """Writes Triton model repositories."""
 
+import os
 import shutil
 import tempfile
 from pathlib import Path
 
 from siteblind.card import EncoderCard, ModelCard
 from siteblind.errors import ModelError
-from siteblind.files import atomic_files, cached_folder, short_digest
+from siteblind.files import cached_folder, short_digest
 from siteblind.triton import contract
 from siteblind.triton.repository import VERSION, graph_path, parameter, read_config, write_config
 from siteblind_training.export import configs
-from siteblind_training.export.backbone import GRAPH_REVISION, backbone_graph
+from siteblind_training.export.backbone import GRAPH_REVISION, ExportedBackbone, backbone_of
 from siteblind_training.model_folder import ADAPTOR_FILE, STARTER, read_card
 
 MODELS = (contract.BACKBONE, contract.ADAPTOR, contract.ENSEMBLE)
 
 
-def export_repository(model: Path | str, out: Path | str, engine: contract.EngineChoice = "auto") -> None:
-    """Write the repository of a model folder into `out`, replacing an earlier export there."""
+def export_repository(
+    model: Path | str, out: Path | str, engine: contract.EngineChoice = "auto", weights: Path | None = None
+) -> None:
+    """Write the repository of a model folder into `out`, replacing an earlier export there.
+
+    `weights` is a folder with the encoder's files, for a machine that cannot get them from the hub.
+    """
     model, out = Path(model), Path(out)
     card = read_card(model)
-    graph = backbone_graph(_servable_encoder(card))
+    backbone = backbone_of(_servable_encoder(card), weights)
     _refuse_foreign_models(out)
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".part-", dir=out) as folder:
         staged = Path(folder)
         _write_ensemble(model, card, engine, staged)
-        shutil.copyfile(graph, graph_path(staged, contract.BACKBONE))
+        backbone.place(graph_path(staged, contract.BACKBONE))
         # Every old model goes before a new one comes, so that a kill cannot leave a mixture that loads.
         for name in MODELS:
             if (out / name).exists():
@@ -40,25 +46,24 @@ def cached_repository(model: Path | str | None = None) -> Path:
     folder = Path(model or STARTER)
     card = read_card(folder)
     encoder = _servable_encoder(card)
-    graph = backbone_graph(encoder)
+    backbone = backbone_of(encoder)
 
     def build(staged: Path) -> None:
         _write_ensemble(folder, card, "auto", staged)
-        graph_path(staged, contract.BACKBONE).hardlink_to(graph)
+        backbone.place(graph_path(staged, contract.BACKBONE), os.link)
 
     layout = [configs.backbone_config(encoder, "auto"), configs.ensemble_config(card, encoder)]
     return cached_folder("repositories", short_digest(GRAPH_REVISION, *map(str, layout)), build)
 
 
-def cached_backbone_repository(encoder: EncoderCard) -> Path:
+def cached_backbone_repository(backbone: ExportedBackbone) -> Path:
     """A repository with the encoder alone, for making the features that an adaptor is trained on."""
-    graph = backbone_graph(encoder)
-    config = configs.backbone_config(encoder, "auto")
+    config = configs.backbone_config(backbone.card, "auto")
 
     def build(staged: Path) -> None:
         write_config(staged, config)
         (staged / contract.BACKBONE / VERSION).mkdir()
-        graph_path(staged, contract.BACKBONE).hardlink_to(graph)
+        backbone.place(graph_path(staged, contract.BACKBONE), os.link)
 
     return cached_folder("repositories", short_digest(GRAPH_REVISION, str(config)), build)
 
@@ -68,9 +73,11 @@ def restore_backbone(repository: Path) -> None:
     text = parameter(read_config(repository, contract.BACKBONE), contract.ENCODER_PARAMETER) or ""
     target = graph_path(repository, contract.BACKBONE)
     if not target.exists():
-        graph = backbone_graph(EncoderCard.parse(text, f"The encoder card in {repository}", ModelError))
-        with atomic_files(target) as (staged,):
-            shutil.copyfile(graph, staged)
+        backbone = backbone_of(EncoderCard.parse(text, f"The encoder card in {repository}", ModelError))
+        target.parent.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".part-", dir=target.parent) as folder:
+            backbone.place(Path(folder, target.name))
+            Path(folder, target.name).rename(target)
 
 
 def _write_ensemble(model: Path, card: ModelCard, engine: contract.EngineChoice, repository: Path) -> None:
@@ -87,9 +94,11 @@ def _write_ensemble(model: Path, card: ModelCard, engine: contract.EngineChoice,
 
 def _servable_encoder(card: ModelCard) -> EncoderCard:
     if card.encoder is None:
-        raise ModelError(f"Model {card.name} names no encoder; train it on features from `siteblind embed`.")
+        raise ModelError(
+            f"Model {card.name} names no encoder; train it again with --encoder, --tile-px and --tile-mpp."
+        )
     if card.tiling is None:
-        raise ModelError(f"Model {card.name} has no scale; run `siteblind embed` with --mpp, and train again.")
+        raise ModelError(f"Model {card.name} has no scale; train it again with --tile-px and --tile-mpp.")
     return card.encoder
 
 

@@ -1,18 +1,18 @@
-"""Lays a grid over the tissue and reads its tiles. Training and serving share this one tiler."""
+"""Lays a grid of tiles over the tissue."""
 
-from collections.abc import Callable, Generator
+import math
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
-from siteblind.aliases import Integers, Mask, Pixels
+from siteblind.aliases import Floats, Integers, Mask
 from siteblind.card import Tiling
 from siteblind.errors import SlideError
-from siteblind.pipeline import map_in_threads
 from siteblind.slides.slide import Slide
-from siteblind.slides.source import Box
 
+MIN_FRAGMENT_SHARE = 0.1
+MOST_CELLS = 10_000_000
 MIN_TISSUE_SHARE = 0.25
 MAX_ENLARGEMENT = 1.15
 """Lets a 20x scanner at 0.55 µm/px serve a model at 0.5; anything coarser lacks the detail."""
@@ -21,7 +21,7 @@ MAX_ENLARGEMENT = 1.15
 @dataclass(frozen=True)
 class TileGrid:
     coords: Integers
-    """(x, y) of each tile's top-left corner in level-0 pixels, row by row."""
+    """(x, y) of each tile's top-left corner in level-0 pixels of the scanned area, row by row."""
     tile_width: int
     tile_height: int
     level: int
@@ -46,28 +46,24 @@ def lay_grid(slide: Slide, tiling: Tiling, tissue: Mask) -> TileGrid:
     level = slide.level_for(tiling.mpp / max(slide.scale))
     if not columns or not rows:
         return TileGrid(np.empty((0, 2), np.int64), width, height, level)
+    if columns * rows > MOST_CELLS:
+        raise SlideError(f"It spans {columns * rows:,} tiles, over the limit of {MOST_CELLS:,}; check its scale.")
     mask_rows = max(1, round(tissue.shape[0] * rows * height / slide.height))
     mask_columns = max(1, round(tissue.shape[1] * columns * width / slide.width))
-    covered = tissue[:mask_rows, :mask_columns].astype(np.float32)
-    share = np.asarray(cv2.resize(covered, (columns, rows), interpolation=cv2.INTER_AREA))
-    row, column = np.nonzero(share >= MIN_TISSUE_SHARE)
+    covered = tissue[:mask_rows, :mask_columns]
+    share = np.asarray(
+        cv2.resize(covered.astype(np.float32), (columns, rows), interpolation=cv2.INTER_AREA), np.float32
+    )
+    row, column = np.nonzero(_with_lone_fragments(share >= MIN_TISSUE_SHARE, covered, share))
     return TileGrid(np.stack([column * width, row * height], axis=1).astype(np.int64), width, height, level)
 
 
-def read_tiles(slide: Slide, grid: TileGrid, input_px: int, batch_size: int) -> Generator[Pixels, None, None]:
-    """The grid's tiles in order, in batches, at the encoder's input size."""
-
-    def read(index: int) -> Pixels:
-        x, y = grid.coords[index].tolist()
-        return slide.read(Box(x, y, grid.tile_width, grid.tile_height), grid.level, (input_px, input_px))
-
-    return read_batches(read, len(grid), batch_size)
-
-
-def read_batches(read: Callable[[int], Pixels], count: int, batch_size: int) -> Generator[Pixels, None, None]:
-    """Tiles 0 to `count` in batches, read ahead on several threads."""
-
-    def read_batch(start: int) -> Pixels:
-        return np.stack([read(index) for index in range(start, min(start + batch_size, count))])
-
-    return map_in_threads(read_batch, range(0, count, batch_size))
+def _with_lone_fragments(kept: Mask, tissue: Mask, share: Floats) -> Mask:
+    """A fragment of a biopsy can be smaller than a tile, or straddle four. It gets its best tile all the same."""
+    boxes = cv2.connectedComponentsWithStats(tissue.astype(np.uint8))[2][1:]
+    across, down = np.divide(share.shape, tissue.shape)[::-1]
+    for x, y, width, height, _ in boxes[boxes[:, cv2.CC_STAT_AREA] * across * down >= MIN_FRAGMENT_SHARE].tolist():
+        cells = np.s_[int(y * down) : math.ceil((y + height) * down), int(x * across) : math.ceil((x + width) * across)]
+        if not kept[cells].any():
+            kept[cells].flat[share[cells].argmax()] = True
+    return kept

@@ -1,0 +1,61 @@
+"""Sorts the DICOM files of a folder into slides, one for each series."""
+
+import warnings
+from collections import defaultdict
+from functools import lru_cache
+from pathlib import Path
+
+from siteblind.errors import SlideError
+
+WHOLE_SLIDE = "1.2.840.10008.5.1.4.1.1.77.1.6"
+UNREADABLE = "unreadable"
+OTHER_OBJECT = "other"
+
+warnings.filterwarnings("ignore", module=r"(pydicom|wsidicom)\.")  # Their warnings quote the file's values.
+
+
+def is_dicom(path: Path) -> bool:
+    """By content too, because a PACS exports files without an extension, or with a UID for a name."""
+    if path.suffix.lower() in (".dcm", ".dicom"):
+        return True
+    try:
+        with path.open("rb") as file:
+            return file.read(132)[128:] == b"DICM"
+    except OSError:
+        return False
+
+
+def series_in(folder: Path) -> dict[str, list[Path]]:
+    """The files of each whole-slide series, and under `UNREADABLE` those whose series cannot be told."""
+    groups = defaultdict(list)
+    for path in sorted(folder.iterdir()):
+        if not path.name.startswith(".") and path.is_file() and is_dicom(path):
+            groups[_series_of(path, path.stat().st_mtime_ns, path.stat().st_size)].append(path)
+    return {series: files for series, files in groups.items() if series != OTHER_OBJECT}
+
+
+def series_files(path: Path) -> list[Path]:
+    """All files of the slide that a folder holds, or that a file belongs to."""
+    groups = series_in(path if path.is_dir() else path.parent)
+    unreadable = groups.pop(UNREADABLE, [])
+    if path in unreadable or (unreadable and len(groups) < 2):
+        raise SlideError("A DICOM file in the folder is not readable; copy the folder again.")
+    matching = [files for files in groups.values() if path.is_dir() or path in files]
+    if len(matching) > 1:
+        raise SlideError(f"The folder holds {len(matching)} DICOM series; give one file of the series to use.")
+    if not matching:
+        raise SlideError("It holds no DICOM whole-slide image; give a slide file, or the folder of one.")
+    return matching[0]
+
+
+@lru_cache(maxsize=100_000)
+def _series_of(path: Path, modified: int, size: int) -> str:
+    from pydicom.filereader import read_partial  # Slow to import, and most slides are not DICOM.
+
+    try:
+        with path.open("rb") as file:
+            header = read_partial(file, stop_when=lambda tag, *_: tag > 0x0020000E)
+        kind = header.get("SOPClassUID") or header.file_meta.MediaStorageSOPClassUID
+        return str(header.SeriesInstanceUID) if kind == WHOLE_SLIDE else OTHER_OBJECT
+    except Exception:  # noqa: BLE001  # A damaged header fails in any way at all.
+        return UNREADABLE

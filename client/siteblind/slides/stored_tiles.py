@@ -1,0 +1,105 @@
+"""Reads regions from a pyramid of stored tiles. Each is decoded once, and JPEG at the smallest scale that serves."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import simplejpeg
+from cachetools import LRUCache, cached
+
+from siteblind.aliases import Pixels
+from siteblind.errors import SlideError
+from siteblind.slides.source import Box, DamageError, Level, decoding, downsample_of
+
+CACHE_BYTES = 256 * 2**20
+"""Holds a row of stored tiles across the widest slide, for the next row of the grid."""
+MAX_TILE_PX = 200_000_000
+JPEG_REDUCTIONS = (1, 2, 4, 8)
+ADOBE_RGB_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
+WHITE = np.full((1, 1, 3), 255, np.uint8)
+
+
+@dataclass(frozen=True)
+class StoredLevel:
+    width: int
+    height: int
+    tile_width: int
+    tile_height: int
+    is_jpeg: bool
+    decode: Callable[[int, int, int], Pixels | None]
+    """Given a column, a row and a reduction. None for a tile that was not scanned."""
+
+    @property
+    def reductions(self) -> list[int]:
+        possible = JPEG_REDUCTIONS if self.is_jpeg else (1,)
+        return [factor for factor in possible if not self.tile_width % factor and not self.tile_height % factor]
+
+
+class Pyramid:
+    def __init__(self, path: Path, stored: list[StoredLevel]) -> None:
+        if not all(0 < level.tile_width * level.tile_height <= MAX_TILE_PX for level in stored):
+            raise SlideError("Its pixels are stored in pieces of an absurd size; save it as a tiled, pyramidal TIFF.")
+        self._path, self._stored = path, stored
+        self._ways = _ways_to_read(stored)
+        self.levels = [level for level, _ in self._ways]
+        largest = max(3 * level.tile_width * level.tile_height for level in stored)
+        cache: LRUCache[object, Pixels] = LRUCache(max(CACHE_BYTES, largest), getsizeof=lambda tile: tile.nbytes + 512)
+        self._tile = cached(cache, condition=threading.Condition())(self._decode)
+
+    def read(self, level: int, box: Box) -> Pixels:
+        (*_, index), reduction = self._ways[level]
+        width, height = self._stored[index].tile_width // reduction, self._stored[index].tile_height // reduction
+        pixels = np.empty((box.height, box.width, 3), np.uint8)
+        for (row, rows, to_rows), (column, columns, to_columns) in product(
+            _spans(box.y, box.height, height), _spans(box.x, box.width, width)
+        ):
+            tile, target = self._tile(index, column, row, reduction), pixels[to_rows, to_columns]
+            if tile is not WHITE and tile[rows, columns].shape != target.shape:
+                raise DamageError("A stored tile has the wrong size; export the slide again.")
+            target[:] = 255 if tile is WHITE else tile[rows, columns]
+        return pixels
+
+    def _decode(self, index: int, column: int, row: int, reduction: int) -> Pixels:
+        with decoding(self._path, DamageError):
+            tile = self._stored[index].decode(column, row, reduction)
+        return WHITE if tile is None else tile
+
+
+def decode_jpeg(data: bytes, is_rgb: bool, reduction: int, tables: bytes | None = None) -> Pixels:
+    """Strict, because libjpeg would otherwise fill in what it cannot decode. `is_rgb` is what the container says."""
+    if tables:
+        data = tables[:-2] + data[2:]
+    height, width, _, subsampling = simplejpeg.decode_jpeg_header(data)
+    # Scanners leave RGB streams unmarked. Subsampled chroma or a JFIF marker means YCbCr, whatever the container says.
+    if is_rgb and subsampling == "444":
+        data = data[:2] + ADOBE_RGB_MARKER + data[2:]
+    if width * height > MAX_TILE_PX:
+        raise DamageError("A stored tile claims an absurd size; export the slide again.")
+    size = {"min_width": -(-width // reduction), "min_height": -(-height // reduction)} if reduction > 1 else {}
+    return np.asarray(simplejpeg.decode_jpeg(data, fastupsample=False, fastdct=False, strict=True, **size))
+
+
+def _ways_to_read(stored: list[StoredLevel]) -> list[tuple[Level, int]]:
+    """Every level with its reductions, finest first. A reduction is left out where a stored level does as well."""
+    base = (stored[0].width, stored[0].height)
+    downsamples = [downsample_of((level.width, level.height), base) for level in stored]
+    return [
+        (Level(max(1, level.width // factor), max(1, level.height // factor), downsample * factor, index), factor)
+        for index, (level, downsample, next_stored) in enumerate(
+            zip(stored, downsamples, [*downsamples[1:], np.inf], strict=True)
+        )
+        for factor in level.reductions
+        if factor == 1 or downsample * factor < 0.98 * next_stored
+    ]
+
+
+def _spans(start: int, length: int, step: int) -> list[tuple[int, slice, slice]]:
+    """Along one axis: each tile that a range touches, the part of it that is needed, and where that goes."""
+    spans = []
+    for index in range(start // step, (start + length - 1) // step + 1):
+        first, last = max(start, index * step), min(start + length, (index + 1) * step)
+        spans.append((index, slice(first - index * step, last - index * step), slice(first - start, last - start)))
+    return spans

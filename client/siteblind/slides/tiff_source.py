@@ -1,0 +1,134 @@
+"""TIFF through tifffile: OME-TIFF, tiled and untiled TIFF, and Aperio slides other than JPEG 2000."""
+
+import logging
+import math
+import os
+import re
+import struct
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+from PIL import Image
+from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG
+
+from siteblind.aliases import Pixels
+from siteblind.errors import SlideError
+from siteblind.slides.source import NOT_BRIGHTFIELD, TRUNCATED, Box, decoding, on_white
+from siteblind.slides.stored_tiles import Pyramid, StoredLevel, decode_jpeg
+from siteblind.slides.tiff_metadata import tiff_metadata
+
+ASSOCIATED = re.compile(r"^(label|macro|overview|thumbnail|map)( image)?$", re.IGNORECASE)
+RAW_ROWS = 64
+
+logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # It logs, with the file's name, what we go on to refuse.
+
+
+class TiffSource:
+    def __init__(self, path: Path) -> None:
+        with decoding(path):
+            self._tiff = tifffile.TiffFile(path)
+            _require_whole(self._tiff)
+            series = _main_series(self._tiff)
+            stacks = _plane_stacks(self._tiff, series)
+            plane = len(stacks[0]) // 2
+            pages = [stack[plane] for stack in stacks if len(stack) == len(stacks[0])]
+            self._pyramid = Pyramid(path, [_stored_level(page, self._tiff.filehandle.fileno()) for page in pages])
+            self.metadata = tiff_metadata(self._tiff, series)._replace(focal_plane=plane, focal_planes=len(stacks[0]))
+        self.levels, self._profile = self._pyramid.levels, pages[0].keyframe.iccprofile
+
+    @staticmethod
+    def is_jpeg2000(path: Path) -> bool:
+        with decoding(path), tifffile.TiffFile(path) as tiff:
+            return tiff.pages.first.compression in (COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.APERIO_JP2000_RGB)
+
+    def read(self, level: int, box: Box) -> Pixels:
+        return self._pyramid.read(level, box)
+
+    def icc_profile(self) -> bytes | None:
+        return bytes(self._profile) if self._profile else None
+
+    def close(self) -> None:
+        self._tiff.close()
+
+
+def _require_whole(tiff: tifffile.TiffFile) -> None:
+    """tifffile stops quietly at a directory that lies past the end of the file."""
+    if not len(tiff.pages):
+        raise SlideError(TRUNCATED)
+    link = os.pread(tiff.filehandle.fileno(), tiff.tiff.offsetsize, tiff.pages.next_page_offset or 0)
+    if len(link) < tiff.tiff.offsetsize or struct.unpack(tiff.tiff.offsetformat, link)[0] >= tiff.filehandle.size:
+        raise SlideError(TRUNCATED)
+
+
+def _main_series(tiff: tifffile.TiffFile) -> int:
+    """The largest image that is no label or overview. Another of like size is a second scan, and is not guessed at."""
+    areas = {
+        index: series.keyframe.imagewidth * series.keyframe.imagelength
+        for index, series in enumerate(tiff.series)
+        if not ASSOCIATED.match(series.name or "") and not ASSOCIATED.match(series.keyframe.description.strip())
+    }
+    if not areas:
+        raise SlideError("It holds only a label or an overview; give the scan itself.")
+    main = max(areas, key=areas.__getitem__)
+    if tiff.is_ome and (scans := sum(area > 0.3 * areas[main] for area in areas.values())) > 1:
+        raise SlideError(f"It holds {scans} scans; export each to a file of its own.")
+    return main
+
+
+def _plane_stacks(tiff: tifffile.TiffFile, series: int) -> list[list[Any]]:
+    """The pages of each level, finest first."""
+    if not tiff.is_svs:
+        return [list(level.pages) for level in tiff.series[series].levels]
+    tiled = [page for page in (each.aspage() for each in tiff.pages) if page.is_tiled]
+    shapes = sorted({page.shape for page in tiled}, reverse=True)
+    return [[page for page in tiled if page.shape == shape] for shape in shapes] or [[tiff.pages.first]]
+
+
+def _stored_level(page: Any, file: int) -> StoredLevel:
+    layout = page.keyframe
+    is_jpeg = layout.compression == COMPRESSION.JPEG and layout.planarconfig == PLANARCONFIG.CONTIG
+    is_colour = layout.photometric == PHOTOMETRIC.RGB or (layout.photometric == PHOTOMETRIC.YCBCR and is_jpeg)
+    if not is_colour or layout.dtype != np.uint8 or layout.samplesperpixel not in (3, 4) or layout.imagedepth > 1:
+        raise SlideError(NOT_BRIGHTFIELD)
+    width, height = layout.imagewidth, layout.imagelength
+    offsets, sizes = page.dataoffsets, page.databytecounts
+    if max(map(sum, zip(offsets, sizes, strict=True))) > os.fstat(file).st_size:
+        raise SlideError(TRUNCATED)
+    if len(offsets) != math.prod(layout.chunked):
+        raise SlideError("Its stated size does not match the pixels that it holds; export it again.")
+    if layout.is_final and not layout.is_tiled and layout.planarconfig == PLANARCONFIG.CONTIG:
+        return _raw_level(layout, offsets[0], file)
+    tile_width, tile_height = (layout.tilewidth, layout.tilelength) if layout.is_tiled else (width, layout.rowsperstrip)
+    columns, is_jpeg = -(-width // tile_width), is_jpeg and layout.samplesperpixel == 3
+    per_sample = columns * -(-height // tile_height)
+    decode_segment, is_rgb = layout.decode, layout.photometric == PHOTOMETRIC.RGB
+
+    def decode(column: int, row: int, reduction: int) -> Pixels | None:
+        indices = range(row * columns + column, len(offsets), per_sample)  # Several where colours are stored apart.
+        if not sizes[indices[0]]:
+            return None
+        parts = [os.pread(file, sizes[index], offsets[index]) for index in indices]
+        if is_jpeg:
+            return decode_jpeg(parts[0], is_rgb, reduction, page.jpegtables)
+        planes = [decode_segment(*part, jpegtables=page.jpegtables)[0][0] for part in zip(parts, indices, strict=True)]
+        return _opaque(np.concatenate(planes, axis=2), layout)
+
+    return StoredLevel(width, height, tile_width, tile_height, is_jpeg, decode)
+
+
+def _raw_level(layout: Any, offset: int, file: int) -> StoredLevel:
+    """Uncompressed rows can be read in any number, however large the file's own strips are."""
+    height, width, samples = layout.shape
+
+    def decode(column: int, row: int, reduction: int) -> Pixels:
+        size = min(RAW_ROWS, height - row * RAW_ROWS) * width * samples
+        data = os.pread(file, size, offset + row * RAW_ROWS * width * samples)
+        return _opaque(np.frombuffer(data, np.uint8).reshape(-1, width, samples), layout)
+
+    return StoredLevel(width, height, width, RAW_ROWS, False, decode)
+
+
+def _opaque(pixels: Pixels, layout: Any) -> Pixels:
+    return on_white(Image.fromarray(pixels)) if any(layout.extrasamples) else pixels[..., :3]

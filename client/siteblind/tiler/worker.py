@@ -1,0 +1,54 @@
+"""The program in which slides are decoded. `TilerProcess` starts it."""
+
+import os
+import resource
+import sys
+import threading
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+import cv2
+
+from siteblind.errors import SlideError
+from siteblind.pipeline import usable_cores
+from siteblind.tiler.job import TilingJob
+from siteblind.tiler.process import ALIVE, DONE
+from siteblind.tiler.tiles import tile_slide
+
+MEMORY_CAP = 3 * 2**30 + min(usable_cores(), 32) * 2**27
+
+
+def main(owner: Connection) -> None:
+    threading.Thread(target=_exit_with_owner, daemon=True).start()
+    with suppress(ValueError):  # A lower limit is in force already.
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core file would hold a patient's pixels.
+    cv2.setNumThreads(0)  # Tiles are read in parallel already.
+    while True:
+        _serve(owner.recv(), owner)
+
+
+def _serve(job: TilingJob, owner: Connection) -> None:
+    try:
+        for answer in tile_slide(job, alive=lambda: owner.send(ALIVE)):
+            owner.send(answer)
+    except SlideError as error:
+        owner.send(SlideError(str(error)))
+    except MemoryError:
+        owner.send(
+            SlideError(f"It needs over {MEMORY_CAP / 2**30:.0f} GiB to decode; save it as a tiled, pyramidal TIFF.")
+        )
+    except Exception as error:  # noqa: BLE001  # Whatever one file provokes must not end a cohort's run.
+        owner.send(SlideError(f"Reading it failed ({type(error).__name__}); export it again, or report this."))
+    else:
+        owner.send(DONE)
+
+
+def _exit_with_owner() -> None:
+    """The owner holds the other end of standard input, which the kernel closes however the owner ends."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(Connection(int(sys.argv[1])))

@@ -1,0 +1,105 @@
+"""Damage costs a tile, or at most one slide."""
+
+import os
+import signal
+import struct
+from contextlib import closing
+
+import pytest
+import tifffile
+from hypothesis import given
+from hypothesis import strategies as st
+
+from siteblind import SlideError
+from siteblind.card import Tiling
+from siteblind.tiler import process
+from siteblind.tiler.job import TilingJob
+from tests.dicom import write_dicom
+from tests.support import APERIO_JPEG2000, STARTER_MPP, tiled, tissue, write_svs
+
+PIXELS = tissue(5, 4)
+
+
+def spoil(path, tiles):
+    """Leaves a JPEG tile's first half, from which a lenient decoder would make something up."""
+    with tifffile.TiffFile(path) as tiff:
+        places = list(zip(tiff.pages[0].dataoffsets, tiff.pages[0].databytecounts, strict=True))
+        kept = 0 if tiff.pages[0].compression == APERIO_JPEG2000 else 0.5
+    with path.open("r+b") as file:
+        for offset, size in (places[index] for index in tiles):
+            file.seek(offset + int(kept * size))
+            file.write(b"\xff\xd9" + bytes(size // 2 - 2))
+    return path
+
+
+@pytest.mark.parametrize("compression", ["jpeg", "deflate", APERIO_JPEG2000])
+def test_a_damaged_tile_is_skipped_and_counted_until_there_are_too_many(tmp_path, compression):
+    path = write_svs(tmp_path / "a.svs", PIXELS, compression=compression)
+    sound = tiled(path)[1]
+    _, tiles, dropped = tiled(spoil(path, [6]))
+    assert (dropped, sound.keys() - tiles.keys()) == ({"damaged": 1}, {(256, 256)})
+    assert all((tile == sound[corner]).all() for corner, tile in tiles.items())
+    with pytest.raises(SlideError, match="damaged"):
+        tiled(spoil(path, [1, 2]))
+
+
+@pytest.mark.parametrize("share", [0, 0.001, 0.3, 0.97])
+@pytest.mark.parametrize("kind", ["svs", "tif", "dicom", "raw dicom"])
+def test_a_truncated_file_is_refused(tmp_path, kind, share):
+    path = tmp_path / f"a.{kind}"
+    if kind == "svs":
+        write_svs(path, PIXELS, downsamples=(1, 4), compression="jpeg")
+    elif kind == "tif":
+        tifffile.imwrite(path, PIXELS)
+    else:
+        (path,) = write_dicom(tmp_path, PIXELS, "jpeg" if kind == "dicom" else "raw")
+    os.truncate(path, int(share * path.stat().st_size))
+    with pytest.raises(SlideError) as refusal:
+        tiled(path, mpp=STARTER_MPP)
+    assert str(tmp_path) not in str(refusal.value)
+
+
+@pytest.mark.parametrize("compression", ["jpeg", APERIO_JPEG2000])
+@pytest.mark.parametrize("tags", [("ImageWidth", "ImageLength"), ("TileWidth", "TileLength")])
+def test_absurd_dimensions_are_refused(tmp_path, tiler, tags, compression):
+    path = write_svs(tmp_path / "a.svs", tissue(1, 1), compression=compression)
+    with tifffile.TiffFile(path) as tiff, path.open("r+b") as file:
+        for tag in tags:
+            file.seek(tiff.pages[0].tags[tag].valueoffset)
+            file.write(struct.pack("<I", 200_000))
+    with pytest.raises(SlideError):
+        list(tiler.run(job(path)))
+
+
+@pytest.fixture(scope="module")
+def tiler():
+    with closing(process.TilerProcess()) as running:
+        yield running
+
+
+def job(path):
+    return TilingJob(path, Tiling(mpp=STARTER_MPP, tile_px=256), 224, 1)
+
+
+@given(changes=st.dictionaries(st.integers(4, 400), st.integers(0, 255), min_size=1, max_size=6))
+def test_a_garbled_header_ends_in_tiles_or_a_refusal(tiler, tmp_path_factory, changes):
+    path = write_svs(tmp_path_factory.getbasetemp() / "garbled.svs", PIXELS[:256, :512], compression="jpeg")
+    path.write_bytes(bytes(changes.get(index, byte) for index, byte in enumerate(path.read_bytes())))
+    try:
+        outcome = len(list(tiler.run(job(path)))) <= 100
+    except SlideError as error:
+        outcome = "hung" not in str(error)
+    assert outcome
+
+
+@pytest.mark.parametrize(("blow", "cause"), [(signal.SIGSEGV, "crashed"), (signal.SIGSTOP, "hung")])
+def test_a_decoder_that_crashes_or_hangs_costs_one_slide(tiler, tmp_path, monkeypatch, blow, cause):
+    path = write_svs(tmp_path / "a.svs", PIXELS)
+    answers = tiler.run(job(path))
+    next(answers)
+    with monkeypatch.context() as patch:
+        patch.setattr(process, "SILENCE_S", 1)
+        tiler._process.send_signal(blow)
+        with pytest.raises(SlideError, match=cause):
+            list(answers)
+    assert len(list(tiler.run(job(path)))) == 21

@@ -1,0 +1,1 @@
+"""Builds a cohort of features from slides or patches."""

@@ -1,0 +1,96 @@
+"""From what a user types to an encoder: a catalogued name, a hub repository, a timm name, or a folder."""
+
+import json
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from siteblind.errors import ModelError
+from siteblind.files import file_sha256
+from siteblind_training.encoders.catalogue import catalogued
+from siteblind_training.encoders.spec import GENERIC, IMAGENET, EncoderSpec
+from siteblind_training.encoders.store import Store
+
+LOCAL = "local:"
+"""Starts the name of a model that came as a folder. Its path stays out of the card."""
+
+
+@dataclass(frozen=True)
+class Encoder:
+    spec: EncoderSpec
+    store: Store
+    weights: Path
+    weights_sha256: str
+
+
+def find_encoder(name: str, folder: Path | None = None) -> Encoder:
+    """`folder` holds the files, in place of the hub."""
+    spec = catalogued(name)
+    if spec is None and Path(name).is_dir():
+        name, folder = LOCAL + Path(name).resolve().name, Path(name)
+    if (folder and not folder.is_dir()) or (name.startswith(LOCAL) and not folder):
+        raise ModelError(f"The files of {name} are not at hand; give the folder that holds them as --weights.")
+    store = Store(spec.repository if spec else _repository(name, folder), folder)
+    spec = spec or _described_by_its_config(name, store)
+    weights = store.weights(spec.weights_file, spec.gated)
+    digest = file_sha256(weights)
+    if not folder and spec.weights_sha256 not in (None, digest):
+        raise ModelError(f"{weights} does not hold the expected weights of {spec.name}; delete it and try again.")
+    return Encoder(spec, store, weights, digest)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise ModelError(f"{path} is not valid JSON; download it again.") from error
+
+
+def _repository(name: str, folder: Path | None) -> str:
+    if "/" in name or folder:
+        return name
+    import timm
+
+    if not timm.is_model(name) or (config := timm.get_pretrained_cfg(name)) is None or not config.hf_hub_id:
+        raise ModelError(f"There is no encoder named {name}; see `siteblind encoders`, or give OWNER/NAME or a folder.")
+    return str(config.hf_hub_id)
+
+
+def _described_by_its_config(name: str, store: Store) -> EncoderSpec:
+    config = read_json(store.require("config.json"))
+    readme = store.find("README.md")
+    licence = re.search(r"^license: *(\S+)", readme.read_text(errors="replace"), re.MULTILINE) if readme else None
+    spec = replace(GENERIC, name=name, repository=store.repository, licence=licence[1] if licence else GENERIC.licence)
+    try:
+        if "architecture" in config:
+            return _timm_spec(spec, config)
+        return _transformers_spec(spec, read_json(store.require("preprocessor_config.json")))
+    except (KeyError, TypeError, IndexError) as error:
+        raise ModelError(
+            f"The configuration of {name} does not describe a timm or transformers image model."
+        ) from error
+
+
+def _timm_spec(spec: EncoderSpec, config: dict[str, Any]) -> EncoderSpec:
+    pretrained, arguments = config["pretrained_cfg"], dict(config.get("model_args", {}))
+    if "global_pool" in config:
+        arguments.setdefault("global_pool", config["global_pool"])
+    return replace(
+        spec,
+        architecture=config["architecture"],
+        arguments=arguments,
+        input_px=pretrained["input_size"][-1],
+        normalisation=(tuple(pretrained["mean"]), tuple(pretrained["std"])),
+    )
+
+
+def _transformers_spec(spec: EncoderSpec, processor: dict[str, Any]) -> EncoderSpec:
+    size = processor["crop_size"] if processor.get("do_center_crop") else processor["size"]
+    mean, spread = processor.get("image_mean", IMAGENET[0]), processor.get("image_std", IMAGENET[1])
+    return replace(
+        spec,
+        layout="transformers",
+        input_px=size if isinstance(size, int) else size.get("height") or size["shortest_edge"],
+        normalisation=(tuple(mean), tuple(spread)) if processor.get("do_normalize", True) else ((0,) * 3, (1,) * 3),
+    )

@@ -1,0 +1,62 @@
+"""Where an encoder's files come from: the Hugging Face hub, or a folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+from siteblind.errors import ModelError
+
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "pytorch_model_vision.bin")
+
+
+@dataclass(frozen=True)
+class Store:
+    repository: str
+    folder: Path | None = None
+    """If given, the hub is never contacted."""
+
+    def find(self, name: str) -> Path | None:
+        if self.folder:
+            return self.folder / name if (self.folder / name).is_file() else None
+        try:
+            cached = try_to_load_from_cache(self.repository, name)  # With an answer at hand, the hub is not contacted.
+            if cached is not None:
+                return Path(cached) if isinstance(cached, str) else None
+            return Path(hf_hub_download(self.repository, name))
+        except errors.RemoteEntryNotFoundError:
+            return None
+        except errors.GatedRepoError as error:
+            raise ModelError(self._how_to_get_access()) from error
+        except (OSError, errors.HFValidationError) as error:
+            raise ModelError(
+                f"Cannot download {self.repository} from Hugging Face ({type(error).__name__}); check its name and the "
+                "connection, or give a folder with its files as --weights."
+            ) from error
+
+    def require(self, *names: str) -> Path:
+        """The first of these files that there is."""
+        found = next(filter(None, map(self.find, names)), None)
+        if found is None:
+            raise ModelError(
+                f"{self.folder or self.repository} has no {names[0]}; give a folder that does as --weights."
+            )
+        return found
+
+    def weights(self, preferred: str, gated: bool = False) -> Path:
+        try:
+            # In a folder, safetensors come first: they hold nothing but numbers.
+            return self.require(
+                *dict.fromkeys([WEIGHT_FILES[0] if self.folder else preferred, preferred, *WEIGHT_FILES])
+            )
+        except ModelError as error:
+            if gated and not self.folder:
+                raise ModelError(self._how_to_get_access()) from error
+            raise
+
+    def _how_to_get_access(self) -> str:
+        return (
+            f"{self.repository} is gated and could not be downloaded. Ask for access at "
+            f"https://huggingface.co/{self.repository} and run `hf auth login`, "
+            "or give a folder with its files as --weights."
+        )
