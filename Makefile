@@ -1,9 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO_SLIDE := .demo/CMU-1-Small-Region.svs
+PEER := .benchmark/lazyslide
+GPU_PYTHON ?= $(BIN)/python
 SLIDES ?= $(DEMO_SLIDE)
 
-.PHONY: demo test benchmark
+.PHONY: demo test benchmark gpu
 
 demo: .venv/installed $(filter $(DEMO_SLIDE),$(SLIDES))
 	$(BIN)/siteblind score $(SLIDES) --out results
@@ -14,8 +16,19 @@ test: .venv/installed $(DEMO_SLIDE)
 	$(BIN)/mypy
 	$(BIN)/pytest
 
-benchmark: .venv/installed $(DEMO_SLIDE)
-	$(BIN)/python -m benchmarks.throughput
+benchmark: .venv/installed $(DEMO_SLIDE) $(PEER)/installed
+	$(BIN)/python -m benchmarks.stages
+	$(BIN)/python -m benchmarks.whole_runs --lazyslide $(PEER)/bin/python
+
+# Installs and downloads nothing, so that it runs on a GPU machine without internet.
+gpu:
+	$(GPU_PYTHON) -m pytest tests/test_gpu.py
+	$(GPU_PYTHON) -m benchmarks.whole_runs --gpu
+
+$(PEER)/installed:
+	$(PYTHON) -m venv $(PEER)
+	$(PEER)/bin/pip install lazyslide==0.13.0
+	touch $@
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -c 'import sys; sys.exit(None if (3, 11) <= sys.version_info < (3, 13) else "Triton needs Python 3.11 or 3.12: make PYTHON=python3.12")'

@@ -1,0 +1,1 @@
+"""Timings. Nothing here is asserted; docs/speed.md gives the figures."""

@@ -58,7 +58,7 @@ def write_dicom(
     for number, indices in enumerate(np.array_split(range(len(places)), parts), 1):
         own = [places[index] for index in indices]
         tiles = [padded[z, TILE * y : TILE * (y + 1), TILE * x : TILE * (x + 1)].copy() for z, y, x in own]
-        dataset = _header(width, height, depth, mpp, series, kind, photometric)
+        dataset = header(width, height, depth, mpp, series, kind, photometric)
         dataset.NumberOfFrames = len(own)
         if missing is not None:
             dataset.DimensionOrganizationType = "TILED_SPARSE"
@@ -75,7 +75,7 @@ def write_dicom(
     return files
 
 
-def _header(width, height, depth, mpp, series, kind, photometric):
+def header(width, height, depth, mpp, series, kind, photometric):
     measures = item(
         PixelSpacing=[f"{side / 1000:.8f}" for side in mpp[::-1]], SliceThickness=0.001, SpacingBetweenSlices=0.001
     )

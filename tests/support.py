@@ -139,3 +139,18 @@ def made_up_result(name="slide", source="somewhere", classes=("a", "b"), origin=
     )
     overview = np.full((250, 500, 3), GLASS, np.uint8)
     return SlideResult(record, tiles, Pictures(overview, np.ones((250, 500), bool), {0: overview[None, :50, :50]}))
+
+
+def tensorrt_plan(graph, folder):
+    """TensorRT for RTX builds for a named GPU without one. It cannot show that the plan computes the right values."""
+    import tensorrt_rtx
+
+    from siteblind_deploy.engines.tensor_rt import build_plan
+    from siteblind_training.export.half_precision import write_half_precision
+
+    def for_ada(config):
+        config.num_compute_capabilities = 1
+        config.set_compute_capability(tensorrt_rtx.ComputeCapability.SM89, 0)
+
+    write_half_precision(graph, folder / "half.onnx")
+    return build_plan(tensorrt_rtx, folder / "half.onnx", for_ada)

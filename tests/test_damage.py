@@ -5,6 +5,7 @@ import signal
 import struct
 from contextlib import closing
 
+import numpy as np
 import pytest
 import tifffile
 from hypothesis import given
@@ -73,7 +74,7 @@ def test_absurd_dimensions_are_refused(tmp_path, tiler, tags, compression):
 
 @pytest.fixture(scope="module")
 def tiler():
-    with closing(process.TilerProcess()) as running:
+    with closing(process.Tilers()) as running:
         yield running
 
 
@@ -93,13 +94,13 @@ def test_a_garbled_header_ends_in_tiles_or_a_refusal(tiler, tmp_path_factory, ch
 
 
 @pytest.mark.parametrize(("blow", "cause"), [(signal.SIGSEGV, "crashed"), (signal.SIGSTOP, "hung")])
-def test_a_decoder_that_crashes_or_hangs_costs_one_slide(tiler, tmp_path, monkeypatch, blow, cause):
-    path = write_svs(tmp_path / "a.svs", PIXELS)
+def test_a_decoder_that_crashes_or_hangs_costs_one_slide(tiler, tmp_path, blow, cause):
+    path = write_svs(tmp_path / "a.svs", np.tile(PIXELS, (2, 2, 1)))  # More than the socket holds.
     answers = tiler.run(job(path))
     next(answers)
-    with monkeypatch.context() as patch:
-        patch.setattr(process, "SILENCE_S", 1)
-        tiler._process.send_signal(blow)
-        with pytest.raises(SlideError, match=cause):
-            list(answers)
-    assert len(list(tiler.run(job(path)))) == 21
+    (worker,) = tiler._busy
+    worker.channel.socket.settimeout(1)
+    worker.process.send_signal(blow)
+    with pytest.raises(SlideError, match=cause):
+        list(answers)
+    assert len(list(tiler.run(job(path)))) == 81

@@ -24,11 +24,11 @@ from siteblind_training.encoders.conch import QueryPool
 from siteblind_training.encoders.lookup import find_encoder
 from siteblind_training.encoders.network import load_backbone
 from siteblind_training.encoders.timm_models import create_trunk
-from siteblind_training.export import graph
+from siteblind_training.export import onnx_file
 from siteblind_training.export.backbone import export_backbone
 from siteblind_training.export.repository import cached_backbone_repository
 from tests.small_models import randomised, timm_folder
-from tests.support import run
+from tests.support import run, tensorrt_plan
 
 PUBLISHED_MILLIONS = {
     "resnet50": 23.5,
@@ -164,6 +164,7 @@ def test_the_exported_graph_computes_what_the_makers_layout_means(name, tmp_path
     expected = forward((torch.tensor(tiles).permute(0, 3, 1, 2) / 255 - mean) / spread)
     for engine in ("onnxruntime-cpu", "openvino-fp32"):
         np.testing.assert_allclose(load_engine(engine, exported.graph).run(tiles)["features"], expected, atol=2e-3)
+    assert tensorrt_plan(exported.graph, tmp_path)
     assert (exported.card.width, exported.card.licence) == (spec.width, spec.licence)
 
 
@@ -194,7 +195,7 @@ def test_real_weights_give_what_their_own_library_gives(name, theirs):
 
 
 def test_a_graph_with_external_weights_is_served(tmp_path, monkeypatch):
-    monkeypatch.setattr(graph, "LARGEST_SINGLE_FILE", 1)
+    monkeypatch.setattr(onnx_file, "LARGEST_SINGLE_FILE", 1)
     monkeypatch.setenv("SITEBLIND_CACHE", str(tmp_path / "cache"))
     folder, tiles = timm_folder(tmp_path / "small"), probe_tiles(64, 3)
     exported = export_backbone(str(folder))

@@ -51,7 +51,7 @@ def test_the_fastest_engine_is_chosen_unless_it_is_wrong_or_broken(starter_repos
             )
 
         monkeypatch.setattr(Trials, "of", trial)
-        return select_engine(starter_repository, choice)
+        return select_engine(starter_repository, choice).engine
 
     def crash():
         raise ModelError("it crashed")
@@ -68,7 +68,7 @@ def test_the_fastest_engine_is_chosen_unless_it_is_wrong_or_broken(starter_repos
 
 def test_trials_are_not_repeated(starter_repository, triton, monkeypatch):
     monkeypatch.setattr(Trials, "_run", lambda *_: pytest.fail("a trial ran again"))
-    assert select_engine(starter_repository) == triton.engine
+    assert select_engine(starter_repository).engine == triton.engine
 
 
 @pytest.mark.parametrize("engine", available_engines())

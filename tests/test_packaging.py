@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import ROOT
 
-MAY_IMPORT = {"client": set(), "training": {"siteblind_training"}, "deploy": {"siteblind_deploy"}}
+MAY_IMPORT = {"client": set(), "training": {"siteblind_training"}, "deploy": {"siteblind_deploy", "siteblind_training"}}
 
 
 @pytest.mark.parametrize("folder", MAY_IMPORT)

@@ -1,6 +1,9 @@
 """The Python API against real Triton."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -12,6 +15,7 @@ from PIL import Image
 from siteblind import Scorer, ServerError, SlideError
 from siteblind.slides.slide import resample
 from siteblind.triton import connection
+from siteblind.triton.connection import Connection
 from siteblind_deploy import local_triton
 from siteblind_deploy.engines.probe import probe_tiles
 from siteblind_training.model_folder import STARTER
@@ -105,3 +109,27 @@ def test_a_server_that_stops_or_changes_gives_no_result(starter_repository, slid
         wait_until(scorer._connection.is_ready)
         with pytest.raises(ServerError, match="changed during the run"):
             scorer.score(slide)
+
+
+def regions(address):
+    return set(Connection(address)._client.get_system_shared_memory_status().regions)
+
+
+def test_shared_memory_changes_no_result_and_is_given_back(triton, slide):
+    with Scorer(triton.address) as scorer:
+        shared = scorer.score(slide).tiles.embeddings
+        (region,) = regions(triton.address)
+        scorer._connection._client.unregister_system_shared_memory(region)  # As after a restart.
+        assert np.array_equal(scorer.score(slide).tiles.embeddings, shared)
+        scorer.score(slide)
+    assert not regions(triton.address)
+    assert not list(Path("/dev/shm").glob("siteblind_tiles*"))
+
+
+def test_a_killed_clients_shared_memory_is_cleared_by_the_next(triton, slide):
+    code = f"import os, siteblind; s = siteblind.Scorer('{triton.address}'); s.score('{slide}'); os._exit(0)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert regions(triton.address)
+    with Scorer(triton.address) as scorer:
+        scorer.score(slide)
+    assert not regions(triton.address)

@@ -10,7 +10,7 @@ import numpy as np
 from siteblind.aliases import Floats, Integers, Pixels, Progress, ignore_progress
 from siteblind.errors import SlideError
 from siteblind.tiler.job import Survey, TileBatch, TilingJob
-from siteblind.tiler.process import TilerProcess
+from siteblind.tiler.process import Tilers
 from siteblind.triton.connection import Connection
 
 
@@ -24,7 +24,7 @@ class SlideOutputs:
 
 
 def infer_slide(
-    tiler: TilerProcess,
+    tiler: Tilers,
     connection: Connection,
     job: TilingJob,
     model: str,

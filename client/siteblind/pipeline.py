@@ -36,3 +36,15 @@ def map_in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Gen
     workers = min(usable_cores(), 32)
     with ThreadPoolExecutor(workers) as pool:
         yield from in_order(lambda item: pool.submit(work, item), items, window=workers + 1)
+
+
+def overlapped(work: Callable[[Item], Result], slides: Iterable[Item]) -> Generator[Result, None, None]:
+    """`map` over two slides at a time, so that the engine has tiles of one while the other is opened or written.
+
+    Closing the generator does not wait for a slide; closing its tilers ends that.
+    """
+    pool = ThreadPoolExecutor(2)
+    try:
+        yield from in_order(lambda slide: pool.submit(work, slide), slides, window=3)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

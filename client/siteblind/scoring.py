@@ -15,13 +15,13 @@ from siteblind.results.record import Pictures, Provenance, SlideRecord, SlideRes
 from siteblind.results.top_tiles import TopTiles
 from siteblind.slides.discovery import slide_name, slide_stamp
 from siteblind.tiler.job import TILER_REVISION, Geometry, TilingJob
-from siteblind.tiler.process import TilerProcess
+from siteblind.tiler.process import Tilers
 from siteblind.triton import contract
 from siteblind.triton.connection import Connection
 
 
 class Scorer:
-    """Scores slides, one at a time, on the Triton server at `address` (HOST:PORT), which tells it all it needs."""
+    """Scores slides on the Triton server at `address` (HOST:PORT), which tells it the rest. Threads may share it."""
 
     def __init__(self, address: str = f"{contract.LOOPBACK}:{contract.GRPC_PORT}") -> None:
         self._connection = Connection(address)
@@ -31,7 +31,7 @@ class Scorer:
         self._tiling = self.card.tiling
         self._backbone = self._connection.backbone()
         self.engine: str = self._backbone.engine
-        self._tiler = TilerProcess()
+        self._tiler = Tilers()
 
     def __enter__(self) -> Self:
         return self

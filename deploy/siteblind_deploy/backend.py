@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import triton_python_backend_utils as triton
 
 from siteblind.aliases import Floats
-from siteblind.triton.contract import ENGINE_PARAMETER, GRAPH_FILE
+from siteblind.triton.contract import BACKBONE, ENGINE_PARAMETER, GRAPH_FILE, REJECTED_PARAMETER
 from siteblind_deploy.engines.catalogue import REFERENCE, load_engine
 
 CONSUMED = b"used_dltensor"
@@ -18,7 +19,12 @@ CONSUMED = b"used_dltensor"
 class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
         config = json.loads(args["model_config"])
-        engine = config["parameters"].get(ENGINE_PARAMETER, {}).get("string_value", REFERENCE)
+        parameters = {name: value["string_value"] for name, value in config["parameters"].items()}
+        engine = parameters.get(ENGINE_PARAMETER, REFERENCE)
+        if config["name"] == BACKBONE:
+            self._report(
+                {engine: "serving"} | dict.fromkeys(parameters.get(REJECTED_PARAMETER, "").split(), "rejected")
+            )
         graph = Path(args["model_repository"], args["model_version"], GRAPH_FILE)
         self._input = config["input"][0]["name"]
         self._engine = load_engine(engine, graph, int(args["model_instance_device_id"]))
@@ -32,6 +38,14 @@ class TritonPythonModel:
             triton.InferenceResponse([_tensor(name, values[end - len(part) : end]) for name, values in outputs.items()])
             for part, end in zip(parts, ends, strict=True)
         ]
+
+    def _report(self, states: dict[str, str]) -> None:
+        with suppress(triton.TritonModelException):  # Raised if the server has its metrics off.
+            about = "1 for the engine that serves, and for each that could not run or failed the parity gate"
+            self._family = triton.MetricFamily("siteblind_engine", about, triton.MetricFamily.GAUGE)
+            self._gauges = [self._family.Metric({"engine": name, "state": state}) for name, state in states.items()]
+            for gauge in self._gauges:
+                gauge.set(1)
 
 
 def _tensor(name: str, values: Floats) -> Any:

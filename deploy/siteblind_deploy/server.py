@@ -67,7 +67,7 @@ def local_triton(
             if not shared and len(new := _backend_folders() - earlier) == 1:
                 with suppress(OSError):
                     new.pop().rmdir()
-            yield Triton(address, chosen, process)
+            yield Triton(address, chosen.engine, process)
 
 
 def _backend_folders() -> set[Path]:
@@ -80,6 +80,8 @@ def _options(scratch: Path, host: str, grpc_port: int, metrics_port: int | None 
         f"--model-repository={scratch / 'models'}",
         f"--backend-directory={scratch / 'backends'}",
         f"--backend-config=python,shm-region-prefix-name={scratch.name}",
+        # Growing by the default megabyte at a time remaps the region over and over.
+        f"--backend-config=python,shm-growth-byte-size={8 * 2**20}",
         "--disable-auto-complete-config",
         "--allow-http=false",
         f"--grpc-address={host}",

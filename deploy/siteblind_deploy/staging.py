@@ -6,14 +6,17 @@ from tritonclient.grpc.model_config_pb2 import ModelInstanceGroup
 
 from siteblind.triton import contract
 from siteblind.triton.repository import VERSION, read_config, write_config
-from siteblind_deploy.engines.catalogue import GPU_ENGINES
+from siteblind_deploy.engines.selection import Selection
 
 
-def stage_repository(repository: Path, engine: str, staged: Path) -> None:
+def stage_repository(repository: Path, selection: Selection, staged: Path) -> None:
     backbone = read_config(repository, contract.BACKBONE)
-    backbone.parameters[contract.ENGINE_PARAMETER].string_value = engine
-    if engine not in GPU_ENGINES and not backbone.instance_group:
-        backbone.instance_group.add(kind=ModelInstanceGroup.KIND_CPU)  # Triton's default is a copy for each GPU.
+    backbone.parameters[contract.ENGINE_PARAMETER].string_value = selection.engine
+    backbone.parameters[contract.REJECTED_PARAMETER].string_value = " ".join(selection.rejected)
+    if not backbone.instance_group and selection.engine in contract.GPU_ENGINES:
+        backbone.instance_group.add(kind=ModelInstanceGroup.KIND_GPU, count=2)  # One computes while the other is fed.
+    elif not backbone.instance_group:
+        backbone.instance_group.add(kind=ModelInstanceGroup.KIND_CPU)
     write_config(staged, backbone)
     (staged / contract.BACKBONE / VERSION).symlink_to((repository / contract.BACKBONE / VERSION).absolute())
     for model in (contract.ADAPTOR, contract.ENSEMBLE):

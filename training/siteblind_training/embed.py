@@ -13,10 +13,11 @@ from siteblind.aliases import Progress, ignore_progress
 from siteblind.card import Tiling
 from siteblind.errors import CohortError, SlideError
 from siteblind.files import atomic_files, short_digest, sweep_parts
+from siteblind.pipeline import overlapped
 from siteblind.slides.discovery import slide_stamp
 from siteblind.spreadsheet import write_csv
 from siteblind.tiler.job import TILER_REVISION
-from siteblind.tiler.process import TilerProcess
+from siteblind.tiler.process import Tilers
 from siteblind_training.building.extractor import Extractor, first_patch
 from siteblind_training.building.parts import Part, Parts
 from siteblind_training.building.sources import Source, Sources
@@ -55,14 +56,18 @@ class Embedder:
         parts, size = Parts(out), 1 if field is None else PATCHES_PER_PART
         sweep_parts(out)
         progress(0, len(sources.files))
-        with closing(TilerProcess()) as tiler:
-            for start in range(0, len(sources.files), size):
+        with closing(Tilers()) as tiler:
+
+            def make(start: int) -> tuple[int, Path | None, dict[int, str]]:
                 group = sources.files[start : start + size]
                 compute = (
                     partial(self._patch_part, group, field) if field else partial(self._slide_part, group[0], tiler)
                 )
-                parts.add(self._key(group, field), start, compute)
-                progress(start + len(group), len(sources.files))
+                return start, *parts.make(self._key(group, field), compute)
+
+            for start, file, faults in overlapped(make, range(0, len(sources.files), size)):
+                parts.add(start, file, faults)
+                progress(min(start + size, len(sources.files)), len(sources.files))
         _list_faults(sources, parts.faults, out)
         if not parts.files:
             raise CohortError(f"No row of {sources.table} gave features; {out / FAILED_FILE} says why.")
@@ -98,7 +103,7 @@ class Embedder:
         settings = (self.extractor.backbone, self.tiling, self.sample, self.seed, field)
         return short_digest(TILER_REVISION, files, filtering, settings)
 
-    def _slide_part(self, source: Source, tiler: TilerProcess) -> Part:
+    def _slide_part(self, source: Source, tiler: Tilers) -> Part:
         # Seeded by the slide, so that its sample does not depend on what else is in the cohort.
         job = self.extractor.job(source, self.tiling, self.sample, int(short_digest(self.seed, source.slide), 16))
         try:

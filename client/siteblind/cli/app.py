@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from cyclopts import App, Parameter
 
-from siteblind.cli import cohorts, offline, online
+from siteblind.cli import cohorts, offline, online, tuning
 from siteblind.errors import SiteblindError
 
 app = App(
@@ -22,6 +22,8 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     offline.train,
     offline.evaluate,
     offline.export,
+    tuning.calibrate,
+    tuning.plan,
     cohorts.encoders,
     cohorts.tcga_cohort,
 )

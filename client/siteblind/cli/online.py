@@ -6,13 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from siteblind.errors import SiteblindError, SlideError
+from siteblind.errors import SiteblindError
 from siteblind.triton import contract
 
 if TYPE_CHECKING:
-    from siteblind.results.folder import ResultFolder
     from siteblind.results.record import SlideRecord
-    from siteblind.scoring import Scorer
 
 
 def score(
@@ -48,7 +46,8 @@ def score(
     engine
         Engine of the local server; by default the fastest that passes the parity gate.
     """
-    from siteblind.cli.terminal import console, show_log
+    from siteblind.cli.terminal import console, progress_bars, show_log
+    from siteblind.folder_run import FolderRun
     from siteblind.results.folder import ResultFolder
     from siteblind.scoring import Scorer
     from siteblind.slides.discovery import find_slides
@@ -62,11 +61,10 @@ def score(
     folder = ResultFolder(out)
     with _address(server, model, engine) as address, Scorer(address) as scorer:
         console.print(f"Model {scorer.card.name} on {scorer.engine}. {scorer.card.notice}")
-        try:
-            for path in paths:
-                failures += _score_once(scorer, folder, path, mpp, mask, raw_features).status == "failed"
-        finally:
-            folder.write_summary()
+        with progress_bars() as bar_for:
+            for record, is_new in FolderRun(scorer, folder, bar_for, mpp, mask, raw_features).score(paths):
+                console.print(_describe(record) + ("" if is_new else ", from an earlier run"))
+                failures += record.status == "failed"
     console.print(f"Results: {out / 'index.html'}")
     if failures:
         sys.exit(1)
@@ -108,26 +106,6 @@ def serve(
     ) as triton:
         console.print(f"Ready at {triton.address} on {triton.engine}; metrics at http://{host}:{metrics_port}/metrics")
         triton.wait()
-
-
-def _score_once(
-    scorer: "Scorer", folder: "ResultFolder", path: Path, mpp: float | None, masks: Path | None, raw_features: bool
-) -> "SlideRecord":
-    from siteblind.cli.terminal import console, progress_bar
-    from siteblind.slides.discovery import mask_for, slide_name
-
-    try:
-        mask = mask_for(masks, slide_name(path)) if masks else None
-        if record := folder.finished(scorer.blank_record(path, mpp=mpp, mask=mask, raw_features=raw_features)):
-            console.print(f"{_describe(record)}, from an earlier run")
-            return record
-        with progress_bar(slide_name(path)) as progress:
-            result = scorer.score(path, mpp=mpp, mask=mask, raw_features=raw_features, progress=progress)
-    except SlideError as error:
-        result = scorer.failure(path, error)
-    record = folder.write(result)
-    console.print(_describe(record))
-    return record
 
 
 @contextmanager

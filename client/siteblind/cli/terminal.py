@@ -1,8 +1,8 @@
 """Messages and progress bars, all on standard error."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 from rich import progress as bars
 from rich.console import Console
@@ -21,13 +21,28 @@ def show_log() -> None:
 
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[Progress]:
+def progress_bars() -> Iterator[Callable[[str], AbstractContextManager[Progress]]]:
+    """Yields a way to show a labelled bar for the length of a block, from any thread."""
     columns = (
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
         bars.MofNCompleteColumn(),
         bars.TimeRemainingColumn(),
     )
-    with bars.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task(label, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+    with bars.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as display:
+
+        @contextmanager
+        def bar(label: str) -> Iterator[Progress]:
+            task = display.add_task(label, total=None)
+            try:
+                yield lambda done, total: display.update(task, completed=done, total=total)
+            finally:
+                display.remove_task(task)
+
+        yield bar
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Progress]:
+    with progress_bars() as bar_for, bar_for(label) as progress:
+        yield progress

@@ -1,11 +1,13 @@
-"""Runs the tiler in a process of its own, so that a decoder that crashes or hangs costs one slide only."""
+"""Runs the tiler in processes of its own, so that a decoder that crashes or hangs costs one slide only."""
 
 import os
+import pickle
+import socket
 import subprocess
 import sys
+import threading
 from collections.abc import Generator
-from multiprocessing import Pipe
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from siteblind.errors import SlideError
 
@@ -14,46 +16,88 @@ if TYPE_CHECKING:
 
 ALIVE, DONE = "alive", "done"
 SILENCE_S = 60
+BUFFER_BYTES = 4 * 2**20
 
 
-class TilerProcess:
-    """Takes one slide at a time. The process is kept for the next, unless its job was left unfinished."""
+class Channel:
+    """Messages between a process and its own worker. Pixels go straight from one array into another."""
+
+    def __init__(self, end: socket.socket) -> None:
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, BUFFER_BYTES)
+        self.socket, self._incoming = end, end.makefile("rb")
+
+    def send(self, message: object) -> None:
+        arrays: list[pickle.PickleBuffer] = []
+        body = pickle.dumps(message, 5, buffer_callback=arrays.append)
+        self.socket.sendall(pickle.dumps((body, [array.raw().nbytes for array in arrays])))
+        for array in arrays:
+            self.socket.sendall(array.raw())
+
+    def receive(self) -> Any:
+        body, sizes = pickle.load(self._incoming)
+        arrays = [bytearray(size) for size in sizes]
+        if any(self._incoming.readinto(array) < len(array) for array in arrays):
+            raise EOFError
+        return pickle.loads(body, buffers=arrays)
+
+
+class Tilers:
+    """Any number of threads may run jobs. A process is kept for the next job, unless its own was left unfinished."""
 
     def __init__(self) -> None:
-        self._start()
+        self._lock, self._is_closed = threading.Lock(), False
+        self._idle = [_Worker()]  # Started now, it has loaded its libraries by the time that it is needed.
+        self._busy: set[_Worker] = set()
 
     def close(self) -> None:
-        with self._process, self._pipe:
-            self._process.kill()
+        with self._lock:
+            self._is_closed = True
+            for worker in [*self._idle, *self._busy]:
+                worker.stop()
 
     def run(self, job: "TilingJob") -> Generator["Survey | TileBatch", None, None]:
-        if self._process.poll() is not None:
-            self.close()
-            self._start()
-        answer: object = None
+        worker, answer = self._take(), None
         try:
-            self._pipe.send(job)
-            while not isinstance(answer := self._receive(), SlideError) and answer != DONE:
-                if not isinstance(answer, str):
+            worker.channel.socket.settimeout(SILENCE_S)
+            worker.channel.send(job)
+            while not isinstance(answer := worker.channel.receive(), SlideError) and answer != DONE:
+                if answer != ALIVE:
                     yield answer
-        except (EOFError, ConnectionError) as error:
+        except TimeoutError as error:
+            raise SlideError(
+                f"The decoder hung on it for {SILENCE_S} s; check its storage, or export it again."
+            ) from error
+        except (EOFError, ConnectionError, pickle.UnpicklingError) as error:
             raise SlideError("The decoder crashed on it; copy or export it again.") from error
         finally:
-            if answer != DONE and not isinstance(answer, SlideError):
-                self.close()
+            self._give_back(worker, is_sound=answer == DONE or isinstance(answer, SlideError))
         if isinstance(answer, SlideError):
             raise answer
 
-    def _receive(self) -> "Survey | TileBatch | SlideError | str":
-        if not self._pipe.poll(SILENCE_S):
-            raise SlideError(f"The decoder hung on it for {SILENCE_S} s; check its storage, or export it again.")
-        answer: Survey | TileBatch | SlideError | str = self._pipe.recv()
-        return answer
+    def _take(self) -> "_Worker":
+        with self._lock:
+            if self._is_closed:
+                raise SlideError("The run was stopped; run it again.")
+            self._idle = [worker for worker in self._idle if worker.process.poll() is None]
+            worker = self._idle.pop() if self._idle else _Worker()
+            self._busy.add(worker)
+            return worker
 
-    def _start(self) -> None:
-        self._pipe, theirs = Pipe()
+    def _give_back(self, worker: "_Worker", is_sound: bool) -> None:
+        with self._lock:
+            self._busy.remove(worker)
+            if is_sound:
+                self._idle.append(worker)
+            else:
+                worker.stop()
+
+
+class _Worker:
+    def __init__(self) -> None:
+        ours, theirs = socket.socketpair()
+        self.channel = Channel(ours)
         with theirs:
-            self._process = subprocess.Popen(
+            self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "siteblind.tiler.worker", str(theirs.fileno())],
                 stdin=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,  # Codecs print paths there.
@@ -61,3 +105,7 @@ class TilerProcess:
                 env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
                 start_new_session=True,
             )
+
+    def stop(self) -> None:
+        with self.process:
+            self.process.kill()

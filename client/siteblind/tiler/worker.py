@@ -1,34 +1,34 @@
-"""The program in which slides are decoded. `TilerProcess` starts it."""
+"""The program in which slides are decoded. `Tilers` starts it."""
 
 import os
 import resource
+import socket
 import sys
 import threading
 from contextlib import suppress
-from multiprocessing.connection import Connection
 
 import cv2
 
 from siteblind.errors import SlideError
 from siteblind.pipeline import usable_cores
 from siteblind.tiler.job import TilingJob
-from siteblind.tiler.process import ALIVE, DONE
+from siteblind.tiler.process import ALIVE, DONE, Channel
 from siteblind.tiler.tiles import tile_slide
 
 MEMORY_CAP = 3 * 2**30 + min(usable_cores(), 32) * 2**27
 
 
-def main(owner: Connection) -> None:
+def main(owner: Channel) -> None:
     threading.Thread(target=_exit_with_owner, daemon=True).start()
     with suppress(ValueError):  # A lower limit is in force already.
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core file would hold a patient's pixels.
     cv2.setNumThreads(0)  # Tiles are read in parallel already.
     while True:
-        _serve(owner.recv(), owner)
+        _serve(owner.receive(), owner)
 
 
-def _serve(job: TilingJob, owner: Connection) -> None:
+def _serve(job: TilingJob, owner: Channel) -> None:
     try:
         for answer in tile_slide(job, alive=lambda: owner.send(ALIVE)):
             owner.send(answer)
@@ -51,4 +51,4 @@ def _exit_with_owner() -> None:
 
 
 if __name__ == "__main__":
-    main(Connection(int(sys.argv[1])))
+    main(Channel(socket.socket(fileno=int(sys.argv[1]))))

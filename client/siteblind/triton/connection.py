@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import tritonclient.grpc as triton
@@ -14,9 +15,11 @@ from siteblind.errors import ServerError
 from siteblind.pipeline import in_order
 from siteblind.triton import contract
 from siteblind.triton.repository import parameter
+from siteblind.triton.shared_memory import SharedSlots, Slot
 
 BATCH_SIZE = 32
-BATCHES_IN_FLIGHT = 4
+BATCH_BYTES = 16 * 2**20
+BATCHES_IN_FLIGHT = 6
 METADATA_TIMEOUT_S = 10
 INFERENCE_TIMEOUT_S = 1800
 """Long enough for a queue of the largest encoder on a CPU. A dead peer is noticed sooner, by keepalive."""
@@ -42,8 +45,10 @@ class Connection:
     def __init__(self, address: str) -> None:
         self.address = address
         self._client = triton.InferenceServerClient(address, channel_args=CHANNEL_OPTIONS)
+        self._slots = SharedSlots(self._client, address)
 
     def close(self) -> None:
+        self._slots.close()
         self._client.close()
 
     def is_ready(self) -> bool:
@@ -59,11 +64,11 @@ class Connection:
     def backbone(self) -> ServedBackbone:
         config = self._config(contract.BACKBONE)
         text = self._required(config, contract.ENCODER_PARAMETER)
-        return ServedBackbone(
-            encoder=EncoderCard.parse(text, f"The encoder card at {self.address}", ServerError),
-            engine=parameter(config, contract.ENGINE_PARAMETER) or f"triton-{config.backend}",
-            batch_size=min(BATCH_SIZE, config.max_batch_size),
-        )
+        encoder = EncoderCard.parse(text, f"The encoder card at {self.address}", ServerError)
+        engine = parameter(config, contract.ENGINE_PARAMETER) or f"triton-{config.backend}"
+        preferred = contract.GPU_CHUNK if engine in contract.GPU_ENGINES else BATCH_SIZE
+        fitting = max(1, BATCH_BYTES // (3 * encoder.input_px**2))
+        return ServedBackbone(encoder, engine, min(preferred, fitting, config.max_batch_size))
 
     def stream(
         self, model: str, batches: Iterable[Pixels], outputs: Sequence[str]
@@ -74,24 +79,46 @@ class Connection:
     def _send(self, model: str, tiles: Pixels, outputs: Sequence[str]) -> Future[dict[str, Floats]]:
         future: Future[dict[str, Floats]] = Future()
 
-        def receive(result: Any, error: InferenceServerException | None) -> None:
-            if not future.set_running_or_notify_cancel():
-                return
-            if error is not None:
-                future.set_exception(self._explain(error))
-                return
-            arrays = {name: result.as_numpy(name) for name in outputs}
-            if all(array is not None and len(array) == len(tiles) for array in arrays.values()):
-                future.set_result(arrays)
+        def request(slot: Slot | None) -> None:
+            tensor = triton.InferInput(contract.TILES, list(tiles.shape), "UINT8")
+            if slot:
+                tensor.set_shared_memory(slot.name, tiles.nbytes)
             else:
-                future.set_exception(ServerError(f"{self.address} left out some outputs; export the model again."))
+                tensor.set_data_from_numpy(tiles)
+            requested = [triton.InferRequestedOutput(name) for name in outputs]
+            call = self._client.async_infer(
+                model, [tensor], partial(receive, slot), outputs=requested, client_timeout=INFERENCE_TIMEOUT_S
+            )
+            if not slot:  # Frees the server of a batch that was given up. A slot is free only once it is answered.
+                future.add_done_callback(lambda _: call.cancel())
 
-        tensor = triton.InferInput(contract.TILES, list(tiles.shape), "UINT8")
-        tensor.set_data_from_numpy(tiles)
-        requested = [triton.InferRequestedOutput(name) for name in outputs]
-        call = self._client.async_infer(model, [tensor], receive, outputs=requested, client_timeout=INFERENCE_TIMEOUT_S)
-        future.add_done_callback(lambda _: call.cancel())  # Frees the server of a batch that was given up.
+        def receive(slot: Slot | None, result: Any, error: InferenceServerException | None) -> None:
+            if slot and error is None:
+                self._slots.release(slot)
+            if slot and error is not None and "shared memory" in error.message():  # The server was restarted.
+                request(None)
+            elif future.set_running_or_notify_cancel():
+                self._settle(future, result, error, outputs, len(tiles))
+
+        request(self._slots.fill(tiles))
         return future
+
+    def _settle(
+        self,
+        future: Future[dict[str, Floats]],
+        result: Any,
+        error: InferenceServerException | None,
+        outputs: Sequence[str],
+        rows: int,
+    ) -> None:
+        if error is not None:
+            future.set_exception(self._explain(error))
+            return
+        arrays = {name: result.as_numpy(name) for name in outputs}
+        if all(array is not None and len(array) == rows for array in arrays.values()):
+            future.set_result(arrays)
+        else:
+            future.set_exception(ServerError(f"{self.address} left out some outputs; export the model again."))
 
     def _config(self, model: str) -> Any:
         try:

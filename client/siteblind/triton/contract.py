@@ -9,6 +9,13 @@ ADAPTOR = "adaptor"
 
 GRAPH_FILE = "model.onnx"
 """For a graph with external weights, a folder of this name that holds a file of this name."""
+HALF_GRAPH_FILE = "model.fp16.onnx"
+INT8_FILE = "int8/model.xml"
+WEIGHTS_FOLDER = "weights"
+
+MAX_BATCH = 256
+GPU_CHUNK = 64
+"""The one batch size for which a GPU's kernels are tuned and captured."""
 
 # Tensors
 TILES = "tiles"
@@ -26,12 +33,25 @@ CARD_PARAMETER = "siteblind_card"
 ENCODER_PARAMETER = "siteblind_encoder"
 ENGINE_PARAMETER = "siteblind_engine"
 """Set by `siteblind serve` to the engine in use."""
+REJECTED_PARAMETER = "siteblind_rejected_engines"
 ENGINE_CHOICE_PARAMETER = "siteblind_engine_choice"
 """Set by `siteblind export` to the engines that may be used."""
 
 EngineChoice: TypeAlias = Literal[
-    "auto", "onnxruntime", "onnxruntime-cpu", "onnxruntime-cuda", "openvino", "openvino-fp32", "openvino-bf16"
+    "auto",
+    "onnxruntime",
+    "onnxruntime-cpu",
+    "onnxruntime-cuda",
+    "openvino",
+    "openvino-fp32",
+    "openvino-bf16",
+    "openvino-int8",
+    "pytorch",
+    "pytorch-bf16",
+    "pytorch-fp8",
+    "tensorrt",
 ]
+GPU_ENGINES = ("onnxruntime-cuda", "pytorch-bf16", "pytorch-fp8", "tensorrt-fp16")
 
 GRPC_PORT = 8001
 METRICS_PORT = 8002

@@ -26,10 +26,11 @@ def read_config(repository: Path, model: str) -> ModelConfig:
         raise ModelError(f"{path} is not valid ({error}); export the model again.") from error
 
 
-def write_config(repository: Path, config: ModelConfig) -> None:
-    folder = repository / config.name
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / CONFIG_FILE).write_text(text_format.MessageToString(config), encoding="utf-8")
+def write_config(repository: Path, config: ModelConfig, variant: str | None = None) -> None:
+    """Triton takes a `variant` in place of the usual config when started with `--model-config-name`."""
+    path = repository / config.name / (f"configs/{variant}.pbtxt" if variant else CONFIG_FILE)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text_format.MessageToString(config), encoding="utf-8")
 
 
 def parameter(config: ModelConfig, name: str) -> str | None:

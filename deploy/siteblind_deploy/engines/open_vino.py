@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from siteblind.aliases import Floats
 from siteblind.files import cache_root
 
-PRECISIONS = {"fp32": "f32", "bf16": "bf16"}
+PRECISIONS = {"fp32": "f32", "bf16": "bf16", "int8": "f32"}
+"""For an int8 graph, of what is left unquantised."""
 
 
 class OpenVinoEngine:

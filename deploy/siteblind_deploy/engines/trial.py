@@ -4,6 +4,7 @@ import os
 import sys
 import tempfile
 import time
+import timeit
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -14,13 +15,13 @@ from siteblind.aliases import Floats
 from siteblind.errors import ModelError
 from siteblind.files import cached_folder, file_sha256, short_digest
 from siteblind.pipeline import usable_cores
-from siteblind.triton.contract import FEATURES
-from siteblind_deploy.engines.catalogue import cpu_description, load_engine
+from siteblind.triton.contract import FEATURES, GPU_ENGINES, HALF_GRAPH_FILE, INT8_FILE, MAX_BATCH
+from siteblind_deploy.engines.catalogue import cpu_description, graph_digest, load_engine
 from siteblind_deploy.warden import guarded, scratch_folder
 
 RESULT_FILE = "trial.npz"
 ROUNDS = 4
-RUNTIMES = ("onnxruntime", "onnxruntime-gpu", "openvino", "opencv-python-headless", "numpy")
+RUNTIMES = ("onnxruntime", "onnxruntime-gpu", "openvino", "torch", "tensorrt", "opencv-python-headless", "numpy")
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,11 @@ class Trials:
         versions = [found.version for name in RUNTIMES for found in metadata.distributions(name=name)]
         code = [file_sha256(path) for path in sorted(Path(__file__).parent.glob("*.py"))]
         gpus = os.environ.get("CUDA_VISIBLE_DEVICES"), sorted(map(str, Path("/proc/driver/nvidia/gpus").glob("*")))
-        weights = [file_sha256(file) for file in (sorted(graph.iterdir()) if graph.is_dir() else [graph])]
+        weights = [
+            graph_digest(each)
+            for each in (graph, graph.with_name(HALF_GRAPH_FILE), (graph.parent / INT8_FILE).parent)
+            if each.exists()
+        ]
         self._key = short_digest(weights, cpu_description(), usable_cores(), gpus, versions, code)
 
     def of(self, engine: str) -> Trial:
@@ -64,6 +69,9 @@ def _measure(name: str, graph: Path, input_px: int, folder: Path) -> None:
         start = time.perf_counter()
         features.append(engine.run(tiles)[FEATURES])
         speeds.append(len(tiles) / (time.perf_counter() - start))
+    if name in GPU_ENGINES:  # A few tiles say nothing of a GPU's speed.
+        full = np.resize(tiles, (MAX_BATCH, *tiles.shape[1:]))
+        speeds = [MAX_BATCH / min(timeit.repeat(lambda: engine.run(full), number=1, repeat=ROUNDS))]
     # The best round, which is neither the warm-up nor one that something else disturbed.
     np.savez(folder / RESULT_FILE, features=np.concatenate(features), tiles_per_second=max(speeds))
 

@@ -15,7 +15,7 @@ from siteblind.slides.image_source import ImageSource
 from siteblind.slides.slide import resample
 from siteblind.tiler.colour import Recolour
 from siteblind.tiler.job import TilingJob
-from siteblind.tiler.process import TilerProcess
+from siteblind.tiler.process import Tilers
 from siteblind.triton import contract
 from siteblind.triton.connection import Connection
 from siteblind_training.building.sources import Source
@@ -31,7 +31,7 @@ class Extractor:
         size = (self.backbone.encoder.input_px, self.backbone.batch_size)
         return TilingJob(source.path, tiling, *size, source.mpp, source.mask, sample, seed)
 
-    def of_slide(self, tiler: TilerProcess, job: TilingJob) -> tuple[Integers, Floats]:
+    def of_slide(self, tiler: Tilers, job: TilingJob) -> tuple[Integers, Floats]:
         """Coordinates and features, in the grid's order."""
         job = replace(job, input_px=self.backbone.encoder.input_px, batch_size=self.backbone.batch_size)
         found = infer_slide(tiler, self._connection, job, contract.BACKBONE, [contract.FEATURES])

@@ -37,21 +37,25 @@ class Parts:
         self.faults: dict[int, str] = {}
         self._starts: list[int] = []
 
-    def add(self, key: str, start: int, compute: Callable[[], Part]) -> None:
-        """Compute the part, unless an earlier run did so without a fault. `start` is the index of its first file."""
+    def make(self, key: str, compute: Callable[[], Part]) -> tuple[Path | None, dict[int, str]]:
+        """Compute and store the part, unless an earlier run did so without a fault. Threads may call this."""
         file = self._folder / f"{key}.npz"
-        if not file.exists():
-            part = compute()
-            self.faults |= part.faults
-            file = file.with_suffix(".partial.npz") if part.faults else file
-            if not len(part.files):
-                return
-            with atomic_files(file) as (staged,), staged.open("wb") as stream:
-                np.savez(
-                    stream, files=part.files, coords=part.coords, features=part.features, confidence=part.confidence
-                )
-        self.files.append(file)
-        self._starts.append(start)
+        if file.exists():
+            return file, {}
+        part = compute()
+        if not len(part.files):
+            return None, part.faults
+        file = file.with_suffix(".partial.npz") if part.faults else file
+        with atomic_files(file) as (staged,), staged.open("wb") as stream:
+            np.savez(stream, files=part.files, coords=part.coords, features=part.features, confidence=part.confidence)
+        return file, part.faults
+
+    def add(self, start: int, file: Path | None, faults: dict[int, str]) -> None:
+        """`start` is the index in the cohort of the part's first file."""
+        self.faults |= faults
+        if file:
+            self.files.append(file)
+            self._starts.append(start)
 
     def sources(self) -> Integers:
         """For each row of features, the index of its file in the cohort."""

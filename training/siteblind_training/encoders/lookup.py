@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,13 @@ class Encoder:
     store: Store
     weights: Path
     weights_sha256: str
+
+    def copy_to(self, folder: Path) -> None:
+        """With all that it takes to load the encoder from there."""
+        folder.mkdir()
+        for file in (self.weights, *map(self.weights.with_name, ("config.json", "preprocessor_config.json"))):
+            if file.exists():
+                shutil.copyfile(file, folder / file.name)
 
 
 def find_encoder(name: str, folder: Path | None = None) -> Encoder:

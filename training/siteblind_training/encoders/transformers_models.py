@@ -47,7 +47,6 @@ def load_transformers(config_file: Path, weights: Weights) -> Any:
         dtype="float32",
         output_loading_info=True,
         ignore_mismatched_sizes=True,
-        attn_implementation="eager",
         **extra,
     )
     missing, unexpected = (

@@ -1,6 +1,7 @@
 """The backbone's ONNX graph, exported once for each set of weights."""
 
 import logging
+import os
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from siteblind.triton.contract import GRAPH_FILE
 if TYPE_CHECKING:
     from siteblind_training.encoders.lookup import Encoder
 
-GRAPH_REVISION = 2
+GRAPH_REVISION = 3
 """Raise this when the exported graph changes, so that cached ones are made again."""
 CARD_FILE = "encoder.json"
 
@@ -27,6 +28,12 @@ log = logging.getLogger(__name__)
 class ExportedBackbone:
     card: EncoderCard
     graph: Path
+
+    def link(self, target: Path) -> None:
+        """For a repository in the cache, which may also point to the weights, should PyTorch serve it."""
+        self.place(target, os.link)
+        if (weights := self.graph.with_name(contract.WEIGHTS_FOLDER)).is_dir():
+            target.with_name(weights.name).symlink_to(weights.resolve())
 
     def place(self, target: Path, copy: Callable[[Path, Path], object] = shutil.copyfile) -> None:
         if not self.graph.is_dir():
@@ -76,7 +83,8 @@ def _export(encoder: "Encoder", folder: Path) -> None:
     import torch
 
     from siteblind_training.encoders.network import load_backbone
-    from siteblind_training.export.graph import copy_output, save_graph, to_onnx
+    from siteblind_training.export.graph import copy_output, to_onnx
+    from siteblind_training.export.onnx_file import save_model
 
     backbone = load_backbone(encoder)
     example = torch.zeros((2, spec.input_px, spec.input_px, 3), dtype=torch.uint8)
@@ -90,7 +98,8 @@ def _export(encoder: "Encoder", folder: Path) -> None:
             f"{spec.name} gives features of shape {shape}, not the one vector for each tile that is expected."
         )
     copy_output(program, contract.ADAPTOR_INPUT)
-    save_graph(program, folder / GRAPH_FILE)
+    save_model(program.model, folder / GRAPH_FILE)
+    (folder / contract.WEIGHTS_FOLDER).symlink_to(encoder.weights.absolute().parent)
     card = EncoderCard(
         name=spec.name,
         source=spec.repository,

@@ -5,14 +5,25 @@ from tritonclient.grpc import model_config_pb2 as schema
 from siteblind.card import EncoderCard, ModelCard
 from siteblind.triton import contract
 
-MAX_BATCH = 64
-
 
 def backbone_config(encoder: EncoderCard, engine: contract.EngineChoice) -> schema.ModelConfig:
     outputs = dict.fromkeys((contract.FEATURES, contract.ADAPTOR_INPUT), encoder.width)
     config = _onnx_model(contract.BACKBONE, _tiles(encoder), outputs)
     config.parameters[contract.ENCODER_PARAMETER].string_value = encoder.model_dump_json()
     config.parameters[contract.ENGINE_CHOICE_PARAMETER].string_value = engine
+    return config
+
+
+def tensorrt_config(encoder: EncoderCard) -> schema.ModelConfig:
+    """For NVIDIA's TensorRT backend. It replays a CUDA graph only for the batch sizes that are listed."""
+    config = backbone_config(encoder, "tensorrt")
+    config.backend = "tensorrt"
+    config.parameters[contract.ENGINE_PARAMETER].string_value = "tensorrt-fp16"
+    config.instance_group.add(kind=schema.ModelInstanceGroup.KIND_GPU, count=2, profile=["0"])
+    config.optimization.cuda.graphs = config.optimization.cuda.output_copy_stream = True
+    for size in range(contract.GPU_CHUNK, contract.MAX_BATCH + 1, contract.GPU_CHUNK):
+        config.dynamic_batching.preferred_batch_size.append(size)
+        config.optimization.cuda.graph_spec.add(batch_size=size).input[contract.TILES].dim.extend(config.input[0].dims)
     return config
 
 
@@ -27,7 +38,7 @@ def ensemble_config(card: ModelCard, encoder: EncoderCard) -> schema.ModelConfig
     config = schema.ModelConfig(
         name=contract.ENSEMBLE,
         platform="ensemble",
-        max_batch_size=MAX_BATCH,
+        max_batch_size=contract.MAX_BATCH,
         input=[_tiles(encoder)],
         output=_outputs({**_adaptor_outputs(card), contract.FEATURES: encoder.width}),
     )
@@ -51,7 +62,7 @@ def _onnx_model(name: str, tensor: schema.ModelInput, outputs: dict[str, int]) -
     return schema.ModelConfig(
         name=name,
         backend="onnxruntime",
-        max_batch_size=MAX_BATCH,
+        max_batch_size=contract.MAX_BATCH,
         input=[tensor],
         output=_outputs(outputs),
         dynamic_batching=schema.ModelDynamicBatching(),

@@ -3,7 +3,6 @@
 import logging
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 
 import onnx_ir as ir
 import torch
@@ -13,7 +12,6 @@ from torch.onnx import ONNXProgram
 
 OPSET = 18
 """Keeps LayerNorm as one operator, and loads in every current release of NVIDIA's container."""
-LARGEST_SINGLE_FILE = 1_900_000_000
 
 
 def to_onnx(module: nn.Module, example: Tensor, input_name: str, output_names: Sequence[str]) -> ONNXProgram:
@@ -34,16 +32,6 @@ def to_onnx(module: nn.Module, example: Tensor, input_name: str, output_names: S
     assert program is not None
     ClearMetadataAndDocStringPass()(program.model)  # The exporter records stack traces, with this machine's paths.
     return program
-
-
-def save_graph(program: ONNXProgram, path: Path) -> None:
-    """Protobuf stops at 2 GB. Beyond that, `path` is a folder with the graph and its weights, as Triton expects."""
-    weights = [value.const_value for value in program.model.graph.initializers.values()]
-    if sum(weight.nbytes for weight in weights if weight is not None) <= LARGEST_SINGLE_FILE:
-        ir.save(program.model, path)
-        return
-    path.mkdir()
-    ir.save(program.model, path / path.name, external_data=f"{path.name}.data")
 
 
 def copy_output(program: ONNXProgram, name: str) -> None:

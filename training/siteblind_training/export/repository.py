@@ -1,6 +1,5 @@
 """Writes Triton model repositories."""
 
-import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -33,6 +32,7 @@ def export_repository(
         staged = Path(folder)
         _write_ensemble(model, card, engine, staged)
         backbone.place(graph_path(staged, contract.BACKBONE))
+        _add_gpu_files(backbone, engine, weights, staged)
         # Every old model goes before a new one comes, so that a kill cannot leave a mixture that loads.
         for name in MODELS:
             if (out / name).exists():
@@ -50,7 +50,7 @@ def cached_repository(model: Path | str | None = None) -> Path:
 
     def build(staged: Path) -> None:
         _write_ensemble(folder, card, "auto", staged)
-        backbone.place(graph_path(staged, contract.BACKBONE), os.link)
+        backbone.link(graph_path(staged, contract.BACKBONE))
 
     layout = [configs.backbone_config(encoder, "auto"), configs.ensemble_config(card, encoder)]
     return cached_folder("repositories", short_digest(GRAPH_REVISION, *map(str, layout)), build)
@@ -63,7 +63,7 @@ def cached_backbone_repository(backbone: ExportedBackbone) -> Path:
     def build(staged: Path) -> None:
         write_config(staged, config)
         (staged / contract.BACKBONE / VERSION).mkdir()
-        backbone.place(graph_path(staged, contract.BACKBONE), os.link)
+        backbone.link(graph_path(staged, contract.BACKBONE))
 
     return cached_folder("repositories", short_digest(GRAPH_REVISION, str(config)), build)
 
@@ -90,6 +90,22 @@ def _write_ensemble(model: Path, card: ModelCard, engine: contract.EngineChoice,
         (repository / name / VERSION).mkdir()
     (repository / contract.ENSEMBLE / VERSION / ".keep").touch()  # Triton needs the folder; git drops empty ones.
     shutil.copyfile(model / ADAPTOR_FILE, graph_path(repository, contract.ADAPTOR))
+
+
+def _add_gpu_files(backbone: ExportedBackbone, engine: str, weights: Path | None, repository: Path) -> None:
+    graph = graph_path(repository, contract.BACKBONE)
+    if engine.startswith("tensorrt"):
+        from siteblind_training.export.half_precision import write_half_precision
+
+        write_half_precision(graph, graph.with_name(contract.HALF_GRAPH_FILE))
+        write_config(repository, configs.tensorrt_config(backbone.card), variant="tensorrt")
+    if engine.startswith("pytorch"):
+        from siteblind_training.encoders.lookup import find_encoder
+
+        linked = backbone.graph.with_name(contract.WEIGHTS_FOLDER)
+        find_encoder(backbone.card.name, weights or (linked if linked.is_dir() else None)).copy_to(
+            graph.with_name(linked.name)
+        )
 
 
 def _servable_encoder(card: ModelCard) -> EncoderCard:

@@ -1,0 +1,89 @@
+"""Hands tiles to a Triton on this host through shared memory, which saves serialising and two copies."""
+
+import mmap
+import os
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+from tritonclient.utils import InferenceServerException
+
+from siteblind.aliases import Pixels
+
+FOLDER = Path("/dev/shm")
+TIMEOUT_S = 10
+
+
+@dataclass(frozen=True)
+class Slot:
+    name: str
+    memory: Pixels
+
+
+class SharedSlots:
+    """Regions that each hold one batch. Once the server refuses one, as on another host, no more are offered."""
+
+    def __init__(self, client: Any, address: str) -> None:
+        self._client, self._lock = client, threading.Lock()
+        self._idle: list[Slot] = []
+        self._names: list[str] = []
+        self.is_usable = FOLDER.is_dir() and address.startswith(("127.", "localhost:", "[::1]:"))
+
+    def fill(self, tiles: Pixels) -> Slot | None:
+        with self._lock:
+            slot = next((slot for slot in self._idle if slot.memory.size >= tiles.size), None)
+            self._idle = [other for other in self._idle if other is not slot]
+            if slot is None and self.is_usable:
+                slot = self._register(1 << (tiles.size - 1).bit_length())
+        if slot:
+            slot.memory[: tiles.size] = tiles.reshape(-1)
+        return slot
+
+    def release(self, slot: Slot) -> None:
+        """Only once the server has answered: until then it may still read the slot."""
+        with self._lock:
+            self._idle.append(slot)
+
+    def close(self) -> None:
+        """A slot with a request under way stays registered, for the next client to clear."""
+        with self._lock, suppress(InferenceServerException):
+            self.is_usable, idle, self._idle = False, self._idle, []
+            for slot in idle:
+                self._client.unregister_system_shared_memory(slot.name, client_timeout=TIMEOUT_S)
+
+    def _register(self, size: int) -> Slot | None:
+        try:
+            if not self._names:
+                self._clear_leftovers()
+            name = f"{_prefix()}{os.getpid()}-{uuid4().hex}"
+            descriptor = os.open(FOLDER / name, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600)
+            try:
+                os.posix_fallocate(descriptor, 0, size)  # Or a full /dev/shm would end in SIGBUS.
+                memory = mmap.mmap(descriptor, size)
+                self._client.register_system_shared_memory(name, f"/{name}", size, client_timeout=TIMEOUT_S)
+            finally:
+                os.close(descriptor)
+                (FOLDER / name).unlink()  # Both sides have it mapped; without a name it cannot outlive them.
+        except (OSError, InferenceServerException):
+            self.is_usable = False
+            return None
+        self._names.append(name)
+        return Slot(name, np.frombuffer(memory, np.uint8))
+
+    def _clear_leftovers(self) -> None:
+        """A client that was killed leaves its regions registered."""
+        registered = self._client.get_system_shared_memory_status(client_timeout=TIMEOUT_S).regions
+        for name in {*registered, *(path.name for path in FOLDER.iterdir())}:
+            if name.startswith(_prefix()) and not Path("/proc", name.split("-")[2]).exists():
+                with suppress(OSError, InferenceServerException):
+                    (FOLDER / name).unlink(missing_ok=True)
+                    self._client.unregister_system_shared_memory(name, client_timeout=TIMEOUT_S)
+
+
+def _prefix() -> str:
+    """Process ids mean something only within their namespace."""
+    return f"siteblind_tiles-{Path('/proc/self/ns/pid').stat().st_ino}-"

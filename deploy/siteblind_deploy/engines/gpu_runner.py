@@ -1,0 +1,66 @@
+"""Feeds a network on a GPU in chunks of one size, each replayed as a CUDA graph while the next is copied in."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from siteblind.aliases import Floats
+from siteblind.triton.contract import ADAPTOR_INPUT, FEATURES, GPU_CHUNK
+
+WARM_UP_RUNS = 3
+
+
+class GpuRunner:
+    """On a CPU it does the same without streams or graphs, which is how its logic is tested."""
+
+    def __init__(
+        self, forward: Callable[[Tensor], Tensor], input_px: int, device: torch.device, chunk: int = GPU_CHUNK
+    ) -> None:
+        self._forward, self._device, self._on_gpu = forward, device, device.type == "cuda"
+        self._input = torch.zeros((chunk, input_px, input_px, 3), dtype=torch.uint8, device=device)
+        if self._on_gpu:
+            torch.cuda.set_device(device)
+            self._copies, self._graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+            self._output = self._capture()
+
+    @torch.no_grad()
+    def run(self, batch: NDArray[Any]) -> dict[str, Floats]:
+        parts = []
+        for start in range(0, len(batch), len(self._input)):
+            tiles = batch[start : start + len(self._input)]
+            # The rest of a short chunk holds earlier tiles, whose features are dropped.
+            self._input[: len(tiles)] = self._upload(tiles)
+            parts.append(self._compute()[: len(tiles)].to(torch.float32, copy=True))
+        features = torch.cat(parts).cpu().numpy()  # The only wait for the GPU.
+        return {FEATURES: features, ADAPTOR_INPUT: features}
+
+    def _upload(self, tiles: NDArray[Any]) -> Tensor:
+        staged = torch.empty(tiles.shape, dtype=torch.uint8, pin_memory=self._on_gpu)
+        np.copyto(staged.numpy(), tiles)
+        if not self._on_gpu:
+            return staged
+        with torch.cuda.stream(self._copies):
+            uploaded = staged.to(self._device, non_blocking=True)
+        torch.cuda.current_stream().wait_stream(self._copies)
+        uploaded.record_stream(torch.cuda.current_stream())
+        return uploaded
+
+    def _compute(self) -> Tensor:
+        if not self._on_gpu:
+            return self._forward(self._input)
+        self._graph.replay()
+        return self._output
+
+    @torch.no_grad()
+    def _capture(self) -> Tensor:
+        torch.cuda.synchronize()
+        with torch.cuda.stream(self._copies):  # Capture demands a warm-up away from the default stream.
+            for _ in range(WARM_UP_RUNS):
+                self._forward(self._input)
+        torch.cuda.synchronize()
+        with torch.cuda.graph(self._graph):
+            return self._forward(self._input)
