@@ -77,7 +77,7 @@ def _reader_speeds(path: Path, step: int, count: int) -> list[float]:
     def whole() -> None:
         list(tile_slide(TilingJob(path, Tiling(mpp=0.5, tile_px=256), SIZE[0], 32)))
 
-    return [len(corners) / best_seconds(work, time.process_time, rounds=2) for work in (theirs, ours, whole)]
+    return [len(corners) / best_seconds(work, time.process_time, rounds=3) for work in (theirs, ours, whole)]
 
 
 def transport(address: str) -> None:
@@ -120,9 +120,8 @@ def start_up() -> None:
     score = ("score", ROOT / ".demo/CMU-1-Small-Region.svs", "--out", "results")
     print(f"\nSeconds, best of three\n  --help {best_seconds(lambda: command('--help')):.2f}")
     with local_triton(cached_repository()) as triton:
-        print(
-            f"  the demo slide on a running server {best_seconds(lambda: command(*score, '--server', triton.address)):.2f}"
-        )
+        seconds = best_seconds(lambda: command(*score, "--server", triton.address))
+    print(f"  the demo slide on a running server {seconds:.2f}")
     print(f"  the demo slide with no server {best_seconds(lambda: command(*score)):.2f}")
 
 

@@ -9,7 +9,9 @@ import numpy as np
 from pydicom.filereader import read_partial
 from pydicom.uid import JPEGBaseline8Bit
 from wsidicom import WsiDicom
+from wsidicom.config import Settings
 from wsidicom.geometry import Point
+from wsidicom.instance.tile_index.full_tile_index import FullTileIndex
 
 from siteblind.aliases import Pixels
 from siteblind.errors import SlideError
@@ -18,6 +20,7 @@ from siteblind.slides.source import NOT_BRIGHTFIELD, TRUNCATED, Box, Metadata, S
 from siteblind.slides.stored_tiles import Pyramid, StoredLevel, decode_jpeg
 
 PER_FRAME_GROUPS = 0x52009230
+UNCACHED = Settings(decoded_frame_cache_size=0, encoded_frame_cache_size=0)
 
 logging.getLogger("wsidicom").setLevel(logging.CRITICAL)  # It logs paths, and we check for what it passes over.
 
@@ -32,7 +35,7 @@ class DicomSource:
             base = max(headers.values(), key=lambda header: header.TotalPixelMatrixColumns)
             _require_complete(list(headers.values()))
             self._optics = base.OpticalPathSequence[0]
-            self._slide = WsiDicom.open(list(headers))  # Label and overview images are never opened.
+            self._slide = WsiDicom.open(list(headers), settings=UNCACHED)  # Label and overview images are never opened.
             self._pyramid, plane, planes = self._open_pyramid(files[0], base)
             y, x = base.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0].get("PixelSpacing") or (0, 0)
             scale, power = Scale(1000 * float(x), 1000 * float(y)), float(self._optics.get("ObjectiveLensPower") or 0)
@@ -100,9 +103,11 @@ def _stored_level(frames: Any, z: float, light: str) -> StoredLevel:
     if not frames.transfer_syntax.is_encapsulated and len(last) < 3 * frames.tile_size.area:
         raise SlideError(TRUNCATED)
 
+    is_sparse = not isinstance(frames.tiles, FullTileIndex)
+
     def decode(column: int, row: int, reduction: int) -> Pixels | None:
         tile = Point(column, row)
-        if frames.tiles.get_frame_index(tile, z, light) < 0:
+        if is_sparse and frames.tiles.get_frame_index(tile, z, light) < 0:
             return None
         if is_jpeg:
             return decode_jpeg(frames.get_encoded_tile(tile, z, light), is_rgb, reduction)

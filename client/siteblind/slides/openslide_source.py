@@ -8,7 +8,7 @@ import openslide
 from siteblind.aliases import Pixels
 from siteblind.slides.source import Box, DamageError, Level, Metadata, Scale, decoding, on_white
 
-CACHE_BYTES = 128 * 2**20
+CACHE_BYTES = 192 * 2**20
 
 
 class OpenSlideSource:

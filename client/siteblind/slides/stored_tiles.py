@@ -14,8 +14,8 @@ from siteblind.aliases import Pixels
 from siteblind.errors import SlideError
 from siteblind.slides.source import Box, DamageError, Level, decoding, downsample_of
 
-CACHE_BYTES = 256 * 2**20
-"""Holds a row of stored tiles across the widest slide, for the next row of the grid."""
+CACHED_ROWS_PX = 512
+LARGEST_CACHE_BYTES = 192 * 2**20
 MAX_TILE_PX = 200_000_000
 JPEG_REDUCTIONS = (1, 2, 4, 8)
 ADOBE_RGB_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
@@ -45,9 +45,7 @@ class Pyramid:
         self._path, self._stored = path, stored
         self._ways = _ways_to_read(stored)
         self.levels = [level for level, _ in self._ways]
-        largest = max(3 * level.tile_width * level.tile_height for level in stored)
-        cache: LRUCache[object, Pixels] = LRUCache(max(CACHE_BYTES, largest), getsizeof=lambda tile: tile.nbytes + 512)
-        self._tile = cached(cache, condition=threading.Condition())(self._decode)
+        self._tiles = [self._cached(level, reduction) for level, reduction in self._ways]
 
     def read(self, level: int, box: Box) -> Pixels:
         (*_, index), reduction = self._ways[level]
@@ -56,16 +54,26 @@ class Pyramid:
         for (row, rows, to_rows), (column, columns, to_columns) in product(
             _spans(box.y, box.height, height), _spans(box.x, box.width, width)
         ):
-            tile, target = self._tile(index, column, row, reduction), pixels[to_rows, to_columns]
+            tile, target = self._tiles[level](column, row), pixels[to_rows, to_columns]
             if tile is not WHITE and tile[rows, columns].shape != target.shape:
                 raise DamageError("A stored tile has the wrong size; export the slide again.")
             target[:] = 255 if tile is WHITE else tile[rows, columns]
         return pixels
 
-    def _decode(self, index: int, column: int, row: int, reduction: int) -> Pixels:
-        with decoding(self._path, DamageError):
-            tile = self._stored[index].decode(column, row, reduction)
-        return WHITE if tile is None else tile
+    def _cached(self, level: Level, reduction: int) -> Callable[[int, int], Pixels]:
+        """Holds a band across the slide for the next row of the grid, and no more: fresh memory is slow to get."""
+        stored = self._stored[level.stored]
+        width, height = stored.tile_width // reduction, stored.tile_height // reduction
+        band = 3 * (level.width + width) * (CACHED_ROWS_PX + 2 * height)
+        size = max(min(band, LARGEST_CACHE_BYTES), 4 * width * height + 512)
+
+        @cached(LRUCache(size, getsizeof=lambda tile: tile.nbytes + 512), condition=threading.Condition())
+        def tile(column: int, row: int) -> Pixels:
+            with decoding(self._path, DamageError):
+                pixels = stored.decode(column, row, reduction)
+            return WHITE if pixels is None else pixels
+
+        return tile
 
 
 def decode_jpeg(data: bytes, is_rgb: bool, reduction: int, tables: bytes | None = None) -> Pixels:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 ALIVE, DONE = "alive", "done"
 SILENCE_S = 60
 BUFFER_BYTES = 4 * 2**20
+ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**26)}
+"""Keeps freed batches for reuse, as the kernel takes longer to clear new pages than libjpeg to fill them."""
 
 
 class Channel:
@@ -102,7 +104,7 @@ class _Worker:
                 stdin=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,  # Codecs print paths there.
                 pass_fds=[theirs.fileno()],
-                env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+                env={**os.environ, **ENVIRONMENT},
                 start_new_session=True,
             )
 
