@@ -59,6 +59,7 @@ def test_slide_defaults_to_path_and_patient_to_slide(tmp_path):
         ("slide,site,label\na,x,IDC\n\nb,x,", "line 4: no label"),
         ("slide,site,label\na,x,#N/A", "line 2: no label"),
         ("slide,site,label\na,x,IDC\nb,x,idc", "line 3: the label differs from line 2"),
+        ("slide,site,label\na,x,IDC\nb,x.,IDC", "line 3: the site differs from line 2"),
         ("slide,site,label\na,x,IDC\na,y,IDC", "line 3: this slide has another site"),
         ("slide,site,label\na,Mayo, Rochester,IDC", "line 2: more cells"),
     ],

@@ -1,5 +1,6 @@
 """A cohort: for each row, the slide, patient, hospital and diagnosis."""
 
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -63,11 +64,16 @@ def _require_values(values: pd.Series, path: Path) -> None:
 def _require_one_spelling(values: pd.Series, path: Path) -> None:
     first_lines: dict[str, int] = {}
     for line, value in values.drop_duplicates().items():
-        earlier = first_lines.setdefault(" ".join(value.casefold().split()), line)
+        earlier = first_lines.setdefault(_plain(value), line)
         if earlier != line:
             # A patient's id stays out of the message, which may be logged.
             spellings = "" if values.name == "patient" else f" ('{value}' and '{values[earlier]}')"
             raise CohortError(
-                f"{path}, line {line}: the {values.name} differs from line {earlier} only in case or spacing"
+                f"{path}, line {line}: the {values.name} differs from line {earlier} only in case, spacing or form"
                 f"{spellings}; spell them alike."
             )
+
+
+def _plain(value: str) -> str:
+    words = unicodedata.normalize("NFKC", value).casefold().split()
+    return "".join(filter(str.isprintable, " ".join(words))).rstrip(".")
