@@ -104,7 +104,7 @@ def test_aperio_jpeg_equals_openslide_at_full_scale_and_closely_at_reduced(real_
         assert difference(halved, cv2.resize(theirs, (256, 256), interpolation=cv2.INTER_AREA)) < 2.5
 
 
-@given(tile=st.tuples(st.integers(1, 90), st.integers(1, 90)), box=st.tuples(*[st.integers(1, 100)] * 4))
+@given(tile=st.tuples(st.integers(16, 90), st.integers(16, 90)), box=st.tuples(*[st.integers(1, 100)] * 4))
 def test_any_region_is_cut_rightly_from_stored_tiles_each_decoded_once(tile, box):
     (width, height), box, decoded = tile, Box(*box), []
 

@@ -25,7 +25,10 @@ def lay_out_backends(folder: Path) -> None:
     for file in (stub, *(home / "backends" / "python").glob("*triton_python*")):
         shutil.copy(file, python)  # Triton refuses a link that leads out of the folder.
     (folder / "onnxruntime").mkdir()
-    (folder / "onnxruntime" / "model.py").write_text("from siteblind_deploy.backend import TritonPythonModel\n")
+    # The first entry is the script's folder or the working directory, where any file could shadow a package.
+    path = [str(Path(entry).absolute()) for entry in (sys.path if sys.flags.safe_path else sys.path[1:])]
+    shim = f"import sys\nsys.path[:0] = {path!a}\nfrom siteblind_deploy.backend import TritonPythonModel\n"
+    (folder / "onnxruntime" / "model.py").write_text(shim)
 
 
 def triton_environment() -> dict[str, str]:
@@ -35,9 +38,8 @@ def triton_environment() -> dict[str, str]:
     return {
         **os.environ,
         "LD_LIBRARY_PATH": os.pathsep.join(str(folder) for folder in libraries if folder),
-        "PYTHONHOME": sys.base_prefix,
-        # The first entry is the script's folder or the working directory, where any file could shadow a package.
-        "PYTHONPATH": os.pathsep.join(filter(None, sys.path if sys.flags.safe_path else sys.path[1:])),
+        # It runs isolated, deaf to PYTHONPATH, and takes its environment from the first `python3` on the PATH.
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
     }
 
 

@@ -60,7 +60,7 @@ def _supervise(scratch: Path, grace_s: float, command: list[str]) -> int:
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # Orphaned grandchildren become ours to wait for.
     finished = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: finished.set())
-    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, cwd=scratch, start_new_session=True)
 
     def finish_after_owner() -> None:
         os.read(sys.stdin.fileno(), 1)

@@ -42,6 +42,9 @@ def pytorch_engine(graph: Path, precision: str, device: torch.device, chunk: int
     if encoder.weights_sha256 != card.weights_sha256:
         raise ModelError(f"These are not the weights of {card.name} that were exported.")
     network = load_backbone(encoder)
+    for module in network.modules():
+        if switch := getattr(module, "set_attn_implementation", None):  # timm's attention is fused as it is.
+            switch("sdpa")
     _lower_precision(network, precision)
     network.to(device)
 

@@ -35,7 +35,7 @@ class Trials:
     """Trials of one backbone, remembered for as long as the graph, the machine and the software stay the same."""
 
     def __init__(self, graph: Path, input_px: int) -> None:
-        self._graph, self._input_px = graph, input_px
+        self._graph, self._input_px = graph.absolute(), input_px
         versions = [found.version for name in RUNTIMES for found in metadata.distributions(name=name)]
         code = [file_sha256(path) for path in sorted(Path(__file__).parent.glob("*.py"))]
         gpus = os.environ.get("CUDA_VISIBLE_DEVICES"), sorted(map(str, Path("/proc/driver/nvidia/gpus").glob("*")))

@@ -47,6 +47,7 @@ def load_transformers(config_file: Path, weights: Weights) -> Any:
         dtype="float32",
         output_loading_info=True,
         ignore_mismatched_sizes=True,
+        attn_implementation="eager",  # The fused kind exports with a guard for NaN that TensorRT cannot build.
         **extra,
     )
     missing, unexpected = (

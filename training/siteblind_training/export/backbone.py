@@ -17,7 +17,7 @@ from siteblind.triton.contract import GRAPH_FILE
 if TYPE_CHECKING:
     from siteblind_training.encoders.lookup import Encoder
 
-GRAPH_REVISION = 3
+GRAPH_REVISION = 4
 """Raise this when the exported graph changes, so that cached ones are made again."""
 CARD_FILE = "encoder.json"
 
