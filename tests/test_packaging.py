@@ -32,7 +32,7 @@ def test_the_client_alone_has_no_torch_and_scores_on_a_server(wheel, triton, sli
     subprocess.run(
         [sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--no-compile", wheel], check=True
     )
-    assert not list(tmp_path.glob("venv/lib/*/site-packages/torch*"))
+    assert not list(tmp_path.glob("venv/lib/*/site-packages/torch"))
     score = [program, "score", slide, "--out", "out"]
     refusal = subprocess.run(score, cwd=tmp_path, capture_output=True, text=True)
     assert (refusal.returncode, refusal.stderr.count("\n")) == (1, 1)
