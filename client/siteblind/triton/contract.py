@@ -1,5 +1,6 @@
 """The names on which the exporter, the server and the client agree."""
 
+from pathlib import Path
 from typing import Literal, TypeAlias
 
 # Models
@@ -56,3 +57,8 @@ GPU_ENGINES = ("onnxruntime-cuda", "pytorch-bf16", "pytorch-fp8", "tensorrt-fp16
 GRPC_PORT = 8001
 METRICS_PORT = 8002
 LOOPBACK = "127.0.0.1"
+
+
+def main_file(graph: Path) -> Path:
+    """The file to open, whether or not the graph has external weights."""
+    return graph / GRAPH_FILE if graph.is_dir() else graph

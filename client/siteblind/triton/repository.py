@@ -5,8 +5,9 @@ from pathlib import Path
 from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
+from siteblind.card import EncoderCard
 from siteblind.errors import ModelError
-from siteblind.triton.contract import GRAPH_FILE
+from siteblind.triton.contract import BACKBONE, ENCODER_PARAMETER, GRAPH_FILE
 
 CONFIG_FILE = "config.pbtxt"
 VERSION = "1"
@@ -24,6 +25,11 @@ def read_config(repository: Path, model: str) -> ModelConfig:
         raise ModelError(f"{repository} is not a model repository; make one with `siteblind export`.") from error
     except text_format.ParseError as error:
         raise ModelError(f"{path} is not valid ({error}); export the model again.") from error
+
+
+def read_encoder_card(repository: Path) -> EncoderCard:
+    text = parameter(read_config(repository, BACKBONE), ENCODER_PARAMETER) or ""
+    return EncoderCard.parse(text, f"The encoder card in {repository}", ModelError)
 
 
 def write_config(repository: Path, config: ModelConfig, variant: str | None = None) -> None:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from siteblind.aliases import Floats
 from siteblind.files import file_sha256, short_digest
-from siteblind.triton.contract import GRAPH_FILE, INT8_FILE
+from siteblind.triton.contract import INT8_FILE, main_file
 
 REFERENCE = "onnxruntime-cpu"
 """Plain fp32, against which the others are judged."""
@@ -46,10 +46,6 @@ def cpu_description() -> str:
     """The processor's model and features."""
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     return " ".join(sorted({line for line in lines if line.startswith(("model name", "flags"))}))
-
-
-def main_file(graph: Path) -> Path:
-    return graph / GRAPH_FILE if graph.is_dir() else graph
 
 
 def graph_digest(graph: Path) -> str:

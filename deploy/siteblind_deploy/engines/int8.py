@@ -13,7 +13,7 @@ from siteblind.aliases import Pixels
 from siteblind.errors import ModelError
 from siteblind.triton import contract
 from siteblind.triton.repository import graph_path
-from siteblind_deploy.engines.catalogue import REFERENCE, load_engine, main_file
+from siteblind_deploy.engines.catalogue import REFERENCE, load_engine
 from siteblind_deploy.engines.parity import parity_fault
 from siteblind_deploy.engines.selection import adaptor_outputs
 
@@ -26,7 +26,7 @@ def calibrate(repository: Path, tiles: Pixels) -> None:
         raise ModelError(f"Calibration needs {FEWEST_TILES} tiles, and these slides have {len(tiles)}; give more.")
     graph, is_judge = graph_path(repository, contract.BACKBONE), np.arange(len(tiles)) % 4 == 0
     nncf.set_log_level(logging.ERROR)
-    model = openvino.Core().read_model(main_file(graph))
+    model = openvino.Core().read_model(contract.main_file(graph))
     is_transformer = any(node.get_type_name() == "Softmax" for node in model.get_ops())
     quantised = nncf.quantize(
         model,

@@ -6,13 +6,11 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from siteblind.card import EncoderCard
-from siteblind.errors import ModelError
 from siteblind.files import cache_root
 from siteblind.triton import contract
-from siteblind.triton.repository import parameter, read_config
+from siteblind.triton.repository import read_encoder_card
 from siteblind_deploy.engines.gpu_runner import GpuRunner
-from siteblind_training.encoders.lookup import find_encoder
+from siteblind_training.encoders.lookup import encoder_of
 from siteblind_training.encoders.network import load_backbone
 
 FP8 = torch.float8_e4m3fn
@@ -36,12 +34,8 @@ class Fp8Linear(nn.Module):
 
 def pytorch_engine(graph: Path, precision: str, device: torch.device, chunk: int = contract.GPU_CHUNK) -> GpuRunner:
     """Builds the network from its weights: those kept beside the graph, or else the hub's."""
-    text = parameter(read_config(graph.parents[2], contract.BACKBONE), contract.ENCODER_PARAMETER) or ""
-    card, folder = EncoderCard.parse(text, "The encoder card", ModelError), graph.with_name(contract.WEIGHTS_FOLDER)
-    encoder = find_encoder(card.name, folder if folder.is_dir() else None)
-    if encoder.weights_sha256 != card.weights_sha256:
-        raise ModelError(f"These are not the weights of {card.name} that were exported.")
-    network = load_backbone(encoder)
+    card, folder = read_encoder_card(graph.parents[2]), graph.with_name(contract.WEIGHTS_FOLDER)
+    network = load_backbone(encoder_of(card, folder if folder.is_dir() else None))
     for module in network.modules():
         if switch := getattr(module, "set_attn_implementation", None):  # timm's attention is fused as it is.
             switch("sdpa")

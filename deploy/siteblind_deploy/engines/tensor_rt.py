@@ -23,7 +23,7 @@ def build_plan(trt: Any, graph: Path, configure: Any = lambda config: None) -> b
     builder = trt.Builder(logger)
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, logger)
-    if not parser.parse_from_file(str(graph / contract.GRAPH_FILE if graph.is_dir() else graph)):
+    if not parser.parse_from_file(str(contract.main_file(graph))):
         raise ModelError(f"TensorRT cannot parse the graph ({parser.get_error(0)})")
     tile = tuple(network.get_input(0).shape)[1:]
     profile, config = builder.create_optimization_profile(), builder.create_builder_config()

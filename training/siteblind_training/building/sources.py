@@ -40,8 +40,8 @@ def list_sources(table: Path, mpp: float | None = None) -> Sources:
     paths, masks = (_existing(cohort, column, table) for column in ("path", "mask"))
     scales = _scales(cohort, mpp, table)
     files = [
-        Source(line, paths[line], row.slide, row.label, scales.get(line), masks.get(line))
-        for line, row in zip(cohort.index, cohort[["slide", "label"]].itertuples(), strict=True)
+        Source(line, paths[line], slide, label, scales.get(line), masks.get(line))
+        for line, slide, label in cohort[["slide", "label"]].itertuples()
     ]
     sizes = [is_patch for source in files[:FILES_LOOKED_AT] if (is_patch := _is_patch(source.path)) is not None]
     are_patches = 2 * sum(sizes) > len(sizes)

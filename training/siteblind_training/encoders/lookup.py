@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from siteblind.card import EncoderCard
 from siteblind.errors import ModelError
 from siteblind.files import file_sha256
 from siteblind_training.encoders.catalogue import catalogued
@@ -46,6 +47,14 @@ def find_encoder(name: str, folder: Path | None = None) -> Encoder:
     if not folder and spec.weights_sha256 not in (None, digest):
         raise ModelError(f"{weights} does not hold the expected weights of {spec.name}; delete it and try again.")
     return Encoder(spec, store, weights, digest)
+
+
+def encoder_of(card: EncoderCard, folder: Path | None = None) -> Encoder:
+    """The encoder that a card describes, down to its weights."""
+    encoder = find_encoder(card.name, folder)
+    if encoder.weights_sha256 != card.weights_sha256:
+        raise ModelError(f"The model was trained on other weights of {card.name}; give them to `export` as --weights.")
+    return encoder
 
 
 def read_json(path: Path) -> dict[str, Any]:

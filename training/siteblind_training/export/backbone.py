@@ -56,12 +56,9 @@ def backbone_of(card: EncoderCard, weights: Path | None = None) -> ExportedBackb
     graph = cache_root() / "backbones" / _key(card.name, card.weights_sha256) / GRAPH_FILE
     if graph.exists():
         return ExportedBackbone(card, graph)
-    from siteblind_training.encoders.lookup import find_encoder
+    from siteblind_training.encoders.lookup import encoder_of
 
-    encoder = find_encoder(card.name, weights)
-    if encoder.weights_sha256 != card.weights_sha256:
-        raise ModelError(f"The model was trained on other weights of {card.name}; give them to `export` as --weights.")
-    return _exported(encoder)
+    return _exported(encoder_of(card, weights))
 
 
 def _key(name: str, weights_sha256: str) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from siteblind.triton.contract import GRAPH_FILE
+from siteblind.triton.contract import main_file
 from siteblind_training.export.onnx_file import save_model
 
 HALF, FULL = ir.DataType.FLOAT16, ir.DataType.FLOAT
@@ -17,7 +17,7 @@ FOLLOW_THEIR_INPUTS = {
 
 
 def write_half_precision(graph: Path, target: Path) -> None:
-    model = ir.load(graph / GRAPH_FILE if graph.is_dir() else graph)
+    model = ir.load(main_file(graph))
     casts: dict[tuple[ir.Value, ir.DataType], ir.Value] = {}
     for node in list(model.graph):
         if node.op_type == "Shape" or not (floats := _float_inputs(node)):

@@ -8,7 +8,7 @@ from siteblind.card import EncoderCard, ModelCard
 from siteblind.errors import ModelError
 from siteblind.files import cached_folder, short_digest
 from siteblind.triton import contract
-from siteblind.triton.repository import VERSION, graph_path, parameter, read_config, write_config
+from siteblind.triton.repository import VERSION, graph_path, parameter, read_config, read_encoder_card, write_config
 from siteblind_training.export import configs
 from siteblind_training.export.backbone import GRAPH_REVISION, ExportedBackbone, backbone_of
 from siteblind_training.model_folder import ADAPTOR_FILE, STARTER, read_card
@@ -70,10 +70,9 @@ def cached_backbone_repository(backbone: ExportedBackbone) -> Path:
 
 def restore_backbone(repository: Path) -> None:
     """Add the encoder's graph to a repository that was kept without it, as in version control."""
-    text = parameter(read_config(repository, contract.BACKBONE), contract.ENCODER_PARAMETER) or ""
     target = graph_path(repository, contract.BACKBONE)
     if not target.exists():
-        backbone = backbone_of(EncoderCard.parse(text, f"The encoder card in {repository}", ModelError))
+        backbone = backbone_of(read_encoder_card(repository))
         target.parent.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".part-", dir=target.parent) as folder:
             backbone.place(Path(folder, target.name))
