@@ -13,8 +13,28 @@ class SlideError(SiteblindError):
     """One slide cannot be scored; others may be."""
 
 
+class DecoderError(SlideError):
+    """The decoder crashed or hung, which the machine can cause as well as the slide."""
+
+
+class OutageError(SiteblindError):
+    """A peer is down or busy. The same work will succeed once it is back."""
+
+
 class ServerError(SiteblindError):
     """Triton cannot be started, reached or used."""
+
+
+class ServerOutageError(ServerError, OutageError):
+    pass
+
+
+class PacsError(SiteblindError):
+    """A PACS cannot be reached, or refuses a request. That says nothing about the slide."""
+
+
+class PacsOutageError(PacsError, OutageError):
+    pass
 
 
 class ModelError(SiteblindError):

@@ -5,6 +5,8 @@ from collections import defaultdict
 from functools import lru_cache
 from pathlib import Path
 
+from cachetools.func import ttl_cache
+
 from siteblind.errors import SlideError
 
 WHOLE_SLIDE = "1.2.840.10008.5.1.4.1.1.77.1.6"
@@ -36,7 +38,7 @@ def series_in(folder: Path) -> dict[str, list[Path]]:
 
 def series_files(path: Path) -> list[Path]:
     """All files of the slide that a folder holds, or that a file belongs to."""
-    groups = series_in(path if path.is_dir() else path.parent)
+    groups = dict(series_in(path) if path.is_dir() else _shared_folder(path.parent, path.parent.stat().st_mtime_ns))
     unreadable = groups.pop(UNREADABLE, [])
     if path in unreadable or (unreadable and len(groups) < 2):
         raise SlideError("A DICOM file in the folder is not readable; copy the folder again.")
@@ -46,6 +48,12 @@ def series_files(path: Path) -> list[Path]:
     if not matching:
         raise SlideError("It holds no DICOM whole-slide image; give a slide file, or the folder of one.")
     return matching[0]
+
+
+@ttl_cache(maxsize=4, ttl=10)
+def _shared_folder(folder: Path, modified: int) -> dict[str, list[Path]]:
+    """Listed once, and not again for each of the series that it holds."""
+    return series_in(folder)
 
 
 @lru_cache(maxsize=100_000)

@@ -6,6 +6,7 @@ import openslide
 
 from siteblind.slides.dicom_series import is_dicom
 from siteblind.slides.image_source import ImageSource
+from siteblind.slides.location import Location
 from siteblind.slides.openslide_source import OpenSlideSource
 from siteblind.slides.source import SlideSource, decoding
 from siteblind.slides.tiff_source import TiffSource
@@ -13,8 +14,8 @@ from siteblind.slides.tiff_source import TiffSource
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
-def open_source(path: Path) -> SlideSource:
-    if path.is_dir() or is_dicom(path):
+def open_source(path: Location) -> SlideSource:
+    if not isinstance(path, Path) or path.is_dir() or is_dicom(path):
         from siteblind.slides.dicom_source import DicomSource  # Slow to import, and most slides are not DICOM.
 
         return DicomSource(path)

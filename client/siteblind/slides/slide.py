@@ -1,9 +1,8 @@
 """An open slide whose scale is known and plausible."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -11,7 +10,8 @@ import numpy as np
 from siteblind.aliases import Pixels
 from siteblind.errors import SlideError
 from siteblind.slides.formats import open_source
-from siteblind.slides.source import Box, Scale, SlideSource
+from siteblind.slides.location import Location
+from siteblind.slides.source import Box, FetchingSource, Scale, SlideSource
 
 FINEST_MPP, COARSEST_MPP = 0.04, 50.0
 LARGEST_SIDE_MM = 250
@@ -42,12 +42,19 @@ class Slide:
 
     def read(self, box: Box, level: int, size: tuple[int, int]) -> Pixels:
         """Read `box`, given in level-0 pixels, from `level` and resample it to `size` (width, height)."""
+        return resample(self.source.read(level, self._on_level(box, level)), size)
+
+    def expect(self, boxes: Iterable[Box], level: int) -> None:
+        """Announce the boxes that will be read."""
+        if isinstance(self.source, FetchingSource):
+            self.source.expect(level, (self._on_level(box, level) for box in boxes))
+
+    def _on_level(self, box: Box, level: int) -> Box:
         stored = self.source.levels[level]
         x, y, width, height = (round(value / stored.downsample) for value in box)
         width, height = min(max(width, 1), stored.width), min(max(height, 1), stored.height)
         # Rounding must not push the box past the edge.
-        inside = Box(min(x, stored.width - width), min(y, stored.height - height), width, height)
-        return resample(self.source.read(level, inside), size)
+        return Box(min(x, stored.width - width), min(y, stored.height - height), width, height)
 
 
 def resample(pixels: Pixels, size: tuple[int, int]) -> Pixels:
@@ -56,7 +63,7 @@ def resample(pixels: Pixels, size: tuple[int, int]) -> Pixels:
 
 
 @contextmanager
-def open_slide(path: Path, mpp: float | None = None) -> Iterator[Slide]:
+def open_slide(path: Location, mpp: float | None = None) -> Iterator[Slide]:
     """Open a slide file or DICOM folder. `mpp` replaces the scale that the file states."""
     with closing(open_source(path)) as source:
         yield Slide(source, _checked_scale(source, mpp))

@@ -1,15 +1,15 @@
 """What each file format provides."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from PIL import Image
 
 from siteblind.aliases import Pixels
-from siteblind.errors import SlideError
+from siteblind.errors import SiteblindError, SlideError
 
 NOT_BRIGHTFIELD = "It is not a brightfield scan in 8-bit RGB colour (fluorescence, perhaps); give one that is."
 TRUNCATED = "The file is cut short; copy it again."
@@ -65,6 +65,12 @@ class SlideSource(Protocol):
     def close(self) -> None: ...
 
 
+@runtime_checkable
+class FetchingSource(Protocol):
+    def expect(self, level: int, boxes: Iterable[Box]) -> None:
+        """Told what will be read and in what order, a source on a network can ask for many frames at once."""
+
+
 def on_white(image: Image.Image) -> Pixels:
     """RGB pixels, with transparent (unscanned) areas as glass and not as black."""
     if image.has_transparency_data:
@@ -82,13 +88,14 @@ def downsample_of(size: Sequence[int], base: Sequence[int]) -> float:
 
 
 @contextmanager
-def decoding(path: Path, error: type[SlideError] = SlideError) -> Iterator[None]:
+def decoding(path: Path | None, error: type[SlideError] = SlideError) -> Iterator[None]:
     """Parsers and codecs fail on a damaged file with exceptions of every kind."""
     try:
         yield
-    except (SlideError, MemoryError):
+    except (SiteblindError, MemoryError):
         raise
     except Exception as fault:
         # The message is stored in results, and folder names can hold patient identifiers.
-        cause = str(getattr(fault, "strerror", None) or fault).replace(str(path.absolute().parent), "...")
+        cause = str(getattr(fault, "strerror", None) or fault)
+        cause = cause.replace(str(path.absolute().parent), "...") if path else cause
         raise error(f"It cannot be read ({cause[:200] or type(fault).__name__}); copy or export it again.") from fault

@@ -1,7 +1,7 @@
 """Reads regions from a pyramid of stored tiles. Each is decoded once, and JPEG at the smallest scale that serves."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -31,6 +31,7 @@ class StoredLevel:
     is_jpeg: bool
     decode: Callable[[int, int, int], Pixels | None]
     """Given a column, a row and a reduction. None for a tile that was not scanned."""
+    expect: Callable[[Iterable[tuple[int, int]]], None] = lambda tiles: None
 
     @property
     def reductions(self) -> list[int]:
@@ -39,17 +40,16 @@ class StoredLevel:
 
 
 class Pyramid:
-    def __init__(self, path: Path, stored: list[StoredLevel]) -> None:
+    def __init__(self, path: Path | None, stored: list[StoredLevel]) -> None:
         if not all(0 < level.tile_width * level.tile_height <= MAX_TILE_PX for level in stored):
             raise SlideError("Its pixels are stored in pieces of an absurd size; save it as a tiled, pyramidal TIFF.")
         self._path, self._stored = path, stored
         self._ways = _ways_to_read(stored)
         self.levels = [level for level, _ in self._ways]
-        self._tiles = [self._cached(level, reduction) for level, reduction in self._ways]
+        self._tiles = [self._cached(index) for index in range(len(self.levels))]
 
     def read(self, level: int, box: Box) -> Pixels:
-        (*_, index), reduction = self._ways[level]
-        width, height = self._stored[index].tile_width // reduction, self._stored[index].tile_height // reduction
+        width, height = self._tile_size(level)
         pixels = np.empty((box.height, box.width, 3), np.uint8)
         for (row, rows, to_rows), (column, columns, to_columns) in product(
             _spans(box.y, box.height, height), _spans(box.x, box.width, width)
@@ -60,10 +60,23 @@ class Pyramid:
             target[:] = 255 if tile is WHITE else tile[rows, columns]
         return pixels
 
-    def _cached(self, level: Level, reduction: int) -> Callable[[int, int], Pixels]:
+    def expect(self, level: int, boxes: Iterable[Box]) -> None:
+        width, height = self._tile_size(level)
+        touched = (
+            (column, row)
+            for box in boxes
+            for (row, *_), (column, *_) in product(_spans(box.y, box.height, height), _spans(box.x, box.width, width))
+        )
+        self._stored[self.levels[level].stored].expect(dict.fromkeys(touched))
+
+    def _tile_size(self, level: int) -> tuple[int, int]:
+        stored, reduction = self._stored[self.levels[level].stored], self._ways[level][1]
+        return stored.tile_width // reduction, stored.tile_height // reduction
+
+    def _cached(self, index: int) -> Callable[[int, int], Pixels]:
         """Holds a band across the slide for the next row of the grid, and no more: fresh memory is slow to get."""
+        (level, reduction), (width, height) = self._ways[index], self._tile_size(index)
         stored = self._stored[level.stored]
-        width, height = stored.tile_width // reduction, stored.tile_height // reduction
         band = 3 * (level.width + width) * (CACHED_ROWS_PX + 2 * height)
         size = max(min(band, LARGEST_CACHE_BYTES), 4 * width * height + 512)
 

@@ -8,6 +8,7 @@ from typing import Literal
 from siteblind.aliases import Integers, Mask, Pixels
 from siteblind.card import Tiling
 from siteblind.documents import Document
+from siteblind.slides.location import Location
 
 TILER_REVISION = 1
 """Raise this when the same slide would give other tiles, so that a rerun does its work again."""
@@ -15,7 +16,7 @@ TILER_REVISION = 1
 
 @dataclass(frozen=True)
 class TilingJob:
-    path: Path
+    path: Location
     tiling: Tiling
     input_px: int
     batch_size: int

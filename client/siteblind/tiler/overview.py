@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise, product
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,6 +18,9 @@ BLOCK_PX = 1024
 SMALLEST_BLOCK_PX = 128
 MOST_PIXELS = 2**32
 HOPELESS_SHARE = 0.25
+
+Block: TypeAlias = tuple[tuple[int, int], tuple[int, int]]
+"""Top and bottom, then left and right, in the overview's pixels."""
 
 
 @dataclass(frozen=True)
@@ -38,13 +42,16 @@ def read_overview(slide: Slide, alive: Callable[[], None] = lambda: None) -> Ove
     overview = Overview(np.full((height, width, 3), 255, np.uint8), np.zeros((height, width), bool))
     step, smallest = (max(1, int(side * source.downsample / shrink)) for side in (BLOCK_PX, SMALLEST_BLOCK_PX))
 
-    def fill(block: tuple[tuple[int, int], tuple[int, int]]) -> int:
+    def box_of(block: Block) -> Box:
+        y, y_end = (edge * slide.height // height for edge in block[0])
+        x, x_end = (edge * slide.width // width for edge in block[1])
+        return Box(x, y, x_end - x, y_end - y)
+
+    def fill(block: Block) -> int:
         """Returns how many pixels were unreadable."""
         (top, bottom), (left, right) = block
-        x, x_end = (edge * slide.width // width for edge in (left, right))
-        y, y_end = (edge * slide.height // height for edge in (top, bottom))
         try:
-            pixels = slide.read(Box(x, y, x_end - x, y_end - y), level, (right - left, bottom - top))
+            pixels = slide.read(box_of(block), level, (right - left, bottom - top))
         except DamageError:
             if (side := max(bottom - top, right - left)) > smallest:
                 return sum(map(fill, _blocks(top, bottom, left, right, -(-side // 2))))
@@ -53,13 +60,14 @@ def read_overview(slide: Slide, alive: Callable[[], None] = lambda: None) -> Ove
         overview.pixels[top:bottom, left:right] = pixels
         return 0
 
-    lost = 0
-    for count in map_in_threads(fill, _blocks(0, height, 0, width, step)):
+    lost, blocks = 0, _blocks(0, height, 0, width, step)
+    slide.expect(map(box_of, blocks), level)
+    for count in map_in_threads(fill, blocks):
         alive()
         if (lost := lost + count) > HOPELESS_SHARE * width * height:
             raise SlideError("Much of it is damaged and cannot be decoded; copy or scan it again.")
     return overview
 
 
-def _blocks(top: int, bottom: int, left: int, right: int, step: int) -> list[tuple[tuple[int, int], tuple[int, int]]]:
+def _blocks(top: int, bottom: int, left: int, right: int, step: int) -> list[Block]:
     return list(product(pairwise([*range(top, bottom, step), bottom]), pairwise([*range(left, right, step), right])))

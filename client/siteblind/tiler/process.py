@@ -9,13 +9,16 @@ import threading
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
-from siteblind.errors import SlideError
+from siteblind.errors import DecoderError, SiteblindError, SlideError
+from siteblind.slides.location import WebSeries
 
 if TYPE_CHECKING:
     from siteblind.tiler.job import Survey, TileBatch, TilingJob
 
 ALIVE, DONE = "alive", "done"
 SILENCE_S = 60
+WEB_SILENCE_S = 900
+"""Longer than a PACS is waited for, so that its outage is not blamed on the slide."""
 BUFFER_BYTES = 4 * 2**20
 ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**26)}
 """Keeps freed batches for reuse, as the kernel takes longer to clear new pages than libjpeg to fill them."""
@@ -60,20 +63,20 @@ class Tilers:
     def run(self, job: "TilingJob") -> Generator["Survey | TileBatch", None, None]:
         worker, answer = self._take(), None
         try:
-            worker.channel.socket.settimeout(SILENCE_S)
+            worker.channel.socket.settimeout(WEB_SILENCE_S if isinstance(job.path, WebSeries) else SILENCE_S)
             worker.channel.send(job)
-            while not isinstance(answer := worker.channel.receive(), SlideError) and answer != DONE:
+            while not isinstance(answer := worker.channel.receive(), SiteblindError) and answer != DONE:
                 if answer != ALIVE:
                     yield answer
         except TimeoutError as error:
-            raise SlideError(
+            raise DecoderError(
                 f"The decoder hung on it for {SILENCE_S} s; check its storage, or export it again."
             ) from error
         except (EOFError, ConnectionError, pickle.UnpicklingError) as error:
-            raise SlideError("The decoder crashed on it; copy or export it again.") from error
+            raise DecoderError("The decoder crashed on it; copy or export it again.") from error
         finally:
-            self._give_back(worker, is_sound=answer == DONE or isinstance(answer, SlideError))
-        if isinstance(answer, SlideError):
+            self._give_back(worker, is_sound=answer == DONE or isinstance(answer, SiteblindError))
+        if isinstance(answer, SiteblindError):
             raise answer
 
     def _take(self) -> "_Worker":

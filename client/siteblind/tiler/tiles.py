@@ -41,6 +41,7 @@ def tile_slide(job: TilingJob, alive: Callable[[], None] = lambda: None) -> Iter
         yield Survey(
             _geometry(slide, grid, job), overview.pixels, tissue, min(len(corners), job.sample or len(corners))
         )
+        slide.expect((Box(x, y, grid.tile_width, grid.tile_height) for x, y in corners.tolist()), grid.level)
         reader = _TileReader(slide, grid, job, glass)
         yield from _batches(reader.read_batch, corners, job)
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import cv2
 
-from siteblind.errors import SlideError
+from siteblind.errors import SiteblindError, SlideError
 from siteblind.pipeline import usable_cores
 from siteblind.tiler.job import TilingJob
 from siteblind.tiler.process import ALIVE, DONE, Channel
@@ -32,8 +32,8 @@ def _serve(job: TilingJob, owner: Channel) -> None:
     try:
         for answer in tile_slide(job, alive=lambda: owner.send(ALIVE)):
             owner.send(answer)
-    except SlideError as error:
-        owner.send(SlideError(str(error)))
+    except SiteblindError as error:
+        owner.send(error)
     except MemoryError:
         owner.send(
             SlideError(f"It needs over {MEMORY_CAP / 2**30:.0f} GiB to decode; save it as a tiled, pyramidal TIFF.")

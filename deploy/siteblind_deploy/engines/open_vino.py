@@ -12,12 +12,14 @@ from siteblind.files import cache_root
 
 PRECISIONS = {"fp32": "f32", "bf16": "bf16", "int8": "f32"}
 """For an int8 graph, of what is left unquantised."""
+CHUNK = 4
+"""The fastest of 1, 2, 4 and 8 with the reader on the same cores."""
 
 
 class OpenVinoEngine:
-    """Runs tiles one at a time on parallel streams.
+    """Runs chunks of one size on parallel streams.
 
-    A single tile's activations stay in the core's cache, and its result cannot depend on its neighbours in a batch.
+    With one size there is one set of kernels, so a tile's result does not depend on how requests were merged.
     """
 
     def __init__(self, graph: Path, precision: str) -> None:
@@ -31,7 +33,7 @@ class OpenVinoEngine:
         model = core.read_model(graph.resolve())
         names = [name for output in model.outputs for name in output.names]
         shape = model.input().partial_shape
-        shape[0] = 1
+        shape[0] = CHUNK
         model.reshape(shape)
         compiled = core.compile_model(model, "CPU", settings)
         self._widths = {name: compiled.output(name).shape[1] for name in names}
@@ -43,13 +45,15 @@ class OpenVinoEngine:
         outputs: dict[str, Floats] = {
             name: np.full((len(batch), width), np.nan, np.float32) for name, width in self._widths.items()
         }
-        for index in range(len(batch)):
-            self._queue.start_async(batch[index : index + 1], (outputs, index))
+        for start in range(0, len(batch), CHUNK):
+            chunk = batch[start : start + CHUNK]
+            full = chunk if len(chunk) == CHUNK else np.resize(chunk, (CHUNK, *chunk.shape[1:]))
+            self._queue.start_async(full, (outputs, slice(start, start + len(chunk))))
         self._queue.wait_all()
         return outputs
 
     @staticmethod
-    def _collect(request: Any, destination: tuple[dict[str, Floats], int]) -> None:
-        outputs, index = destination
+    def _collect(request: Any, destination: tuple[dict[str, Floats], slice]) -> None:
+        outputs, rows = destination
         for name, values in outputs.items():
-            values[index] = request.get_tensor(name).data[0]
+            values[rows] = request.get_tensor(name).data[: rows.stop - rows.start]

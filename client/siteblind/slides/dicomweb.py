@@ -1,0 +1,168 @@
+"""A PACS's DICOMweb service: search, headers, frames and storage."""
+
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import requests
+from dicomweb_client import DICOMwebClient
+from pydicom import Dataset
+from pydicom.uid import UID, ExplicitVRLittleEndian
+from requests.adapters import HTTPAdapter
+from urllib3 import Retry
+from wsidicom.codec import determine_media_type
+
+from siteblind.errors import PacsError, PacsOutageError
+from siteblind.slides.dicom_series import WHOLE_SLIDE
+
+TIMEOUT_S = (5, 120)
+"""To connect, and between bytes. A PACS may fetch a whole level from its archive before it answers."""
+PAGE = 200
+BUSY = (408, 429, 502, 503, 504)
+NOT_ALLOWED = (401, 403)
+AS_STORED = 'multipart/related; type="application/octet-stream"; transfer-syntax=*'
+
+for library in ("dicomweb_client", "urllib3"):  # They quote what the PACS answers.
+    logging.getLogger(library).setLevel(logging.CRITICAL)
+
+
+@dataclass(frozen=True)
+class SeriesEntry:
+    study: str
+    uid: str
+    instances: int | None
+
+
+@dataclass(frozen=True)
+class DicomWeb:
+    url: str
+    authorization: str | None = field(default=None, repr=False)
+    ca: Path | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A tiler process opens connections of its own."""
+        return DicomWeb, (self.url, self.authorization, self.ca)
+
+    def close(self) -> None:
+        self._session.close()
+
+    def slide_series(self, filters: dict[str, str]) -> Iterator[SeriesEntry]:
+        """Page by page. A PACS may cut a page short, so only one with nothing new is the last."""
+        seen, offset = set[str](), 0
+        while True:
+            with _explained():
+                page = self._client.search_for_series(
+                    search_filters={"Modality": "SM", **filters},
+                    fields=["StudyInstanceUID", "NumberOfSeriesRelatedInstances"],
+                    limit=PAGE,
+                    offset=offset,
+                )
+            entries = [SeriesEntry(*(_value(row, tag) for tag in ("0020000D", "0020000E", "00201209"))) for row in page]
+            if not (new := [entry for entry in entries if entry.uid not in seen]):
+                return
+            seen.update(entry.uid for entry in new)
+            offset += len(page)
+            yield from new
+
+    def headers(self, study: str, series: str) -> list[Any]:
+        """Of the whole-slide images. An ICC profile that the PACS left out is a reference, for `bulk_value`."""
+
+        def reference(tag: str, kind: str, url: str) -> bytes | None:
+            return url.encode() if tag == "00282000" else None
+
+        with _explained():
+            found = [
+                Dataset.from_json(each, reference) for each in self._client.retrieve_series_metadata(study, series)
+            ]
+        return [header for header in found if header.get("SOPClassUID") == WHOLE_SLIDE]
+
+    def bulk_value(self, value: bytes) -> bytes:
+        if not value.startswith(b"http"):
+            return value
+        # The PACS may name itself by another host, to which our credentials must not go.
+        path = value.decode().partition("/studies/")[2]
+        with _explained():
+            return bytes(self._client.retrieve_bulkdata(f"{self._client.base_url}/studies/{path}")[0])
+
+    def stored_syntax(self, study: str, series: str, instance: str) -> UID:
+        """Asked for any other encoding, a PACS would compress the frames a second time."""
+        url = f"{self._client.base_url}/studies/{study}/series/{series}/instances/{instance}/frames/1"
+        with (
+            _explained(),
+            self._session.get(url, headers={"Accept": AS_STORED}, stream=True, timeout=TIMEOUT_S) as reply,
+        ):
+            reply.raise_for_status()
+            start = reply.headers.get("Content-Type", "") + next(reply.iter_content(1024), b"").decode("latin-1")
+        stated = re.search(r'transfer-syntax="?([\d.]+)', start, re.IGNORECASE)
+        return UID(stated[1]) if stated and UID(stated[1]).is_encapsulated else ExplicitVRLittleEndian
+
+    def frames(self, study: str, series: str, instance: str, numbers: list[int], syntax: UID) -> list[bytes]:
+        with _explained():
+            kind = (determine_media_type(syntax), str(syntax))
+            frames = list(map(bytes, self._client.iter_instance_frames(study, series, instance, numbers, (kind,))))
+        if len(frames) != len(numbers):
+            raise PacsError(f"The PACS sent {len(frames)} frames of {len(numbers)}; see its log.")
+        return frames
+
+    def store(self, datasets: Sequence[Dataset]) -> None:
+        for dataset in datasets:
+            with _explained():
+                answer = self._client.store_instances([dataset])
+            if answer.get("FailedSOPSequence"):
+                raise PacsError(f"The PACS refused the {dataset.SOPClassUID.name} object; see its log.")
+
+    @cached_property
+    def _session(self) -> requests.Session:
+        session = _Session()
+        session.trust_env = False  # Or a proxy named in the environment would be sent patients' slides.
+        session.verify = str(self.ca) if self.ca else True
+        session.headers.update({"Authorization": self.authorization} if self.authorization else {})
+        retries = Retry(
+            2, backoff_factor=0.5, status_forcelist=BUSY, raise_on_status=False, respect_retry_after_header=False
+        )
+        session.mount(self.url, HTTPAdapter(max_retries=retries, pool_maxsize=32))
+        return session
+
+    @cached_property
+    def _client(self) -> DICOMwebClient:
+        client = DICOMwebClient(self.url.rstrip("/"), self._session, permissive_uid=True, timeout=TIMEOUT_S)
+        client.set_http_retry_params(retry=False)  # The session's retries cover lost connections too.
+        return client
+
+
+class _Session(requests.Session):
+    def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
+        prepared = super().prepare_request(request)
+        prepared.headers.pop("Host", None)  # dicomweb-client sets it without the port.
+        return prepared
+
+
+def _value(row: dict[str, Any], tag: str) -> Any:
+    return (row.get(tag, {}).get("Value") or [None])[0]
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """The messages leave out what the PACS said, which may name the patient."""
+    try:
+        yield
+    except requests.HTTPError as error:
+        status = getattr(error.response, "status_code", None)
+        if status in NOT_ALLOWED:
+            raise PacsOutageError(f"The PACS refused the credentials (HTTP {status}); check them.") from None
+        raise (PacsOutageError if status in BUSY else PacsError)(
+            f"The PACS answered HTTP {status}; check its DICOMweb URL, and see its log."
+        ) from None
+    except requests.JSONDecodeError:
+        raise PacsError("The PACS's answer is not DICOM JSON; check its DICOMweb URL.") from None
+    except requests.RequestException as error:
+        raise PacsOutageError(
+            f"Cannot reach the PACS ({type(error).__name__}); check its URL and certificate."
+        ) from None
+    except (ValueError, KeyError, TypeError, AttributeError, NotImplementedError) as error:
+        raise PacsError(f"The PACS's answer cannot be read ({type(error).__name__}); see its log.") from None
