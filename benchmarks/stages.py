@@ -1,5 +1,6 @@
 """Each stage alone, so that the limit is visible: reader, transport, client memory and start-up."""
 
+import os
 import subprocess
 import tempfile
 import time
@@ -7,37 +8,29 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from itertools import repeat
 from pathlib import Path
+from unittest import mock
 
 import cv2
 import numpy as np
 import openslide
 import psutil
-import torch
 from PIL import Image
 
 from benchmarks.slides import FORMATS, slide
+from siteblind import ResultFolder
 from siteblind.card import Tiling
 from siteblind.slides.slide import open_slide
 from siteblind.slides.source import Box
 from siteblind.tiler.job import TilingJob
 from siteblind.tiler.tiles import tile_slide
-from siteblind.triton import contract
+from siteblind.triton import contract, shared_memory
 from siteblind.triton.connection import Connection
-from siteblind.triton.repository import graph_path
 from siteblind_deploy import local_triton
-from siteblind_training import cached_repository, export_repository
-from siteblind_training.export.graph import copy_output, to_onnx
-from siteblind_training.model_folder import STARTER
+from siteblind_training import cached_repository
+from tests.idle_model import idle_repository, idle_triton
 from tests.support import PROGRAM, ROOT
 
 SIZE = (224, 224)
-
-
-class Idle(torch.nn.Module):
-    """An encoder that does nothing, but has the starter's shapes."""
-
-    def forward(self, tiles: torch.Tensor) -> torch.Tensor:
-        return tiles[:, 0, :128].flatten(1).float() / 255
 
 
 def best_seconds(work: Callable[[], object], clock: Callable[[], float] = time.perf_counter, rounds: int = 3) -> float:
@@ -83,9 +76,8 @@ def _reader_speeds(path: Path, step: int, count: int) -> list[float]:
 def transport(address: str) -> None:
     print("\nFrom decoded tiles to an engine that does nothing, tiles/s")
     tiles = np.random.default_rng(0).integers(256, size=(32, *SIZE, 3), dtype=np.uint8)
-    for name, shared in (("shared memory", True), ("gRPC alone", False)):
-        with closing(Connection(address)) as connection:
-            connection._slots.is_usable &= shared
+    for name, folder in (("shared memory", shared_memory.FOLDER), ("gRPC alone", Path(os.devnull))):
+        with mock.patch.object(shared_memory, "FOLDER", folder), closing(Connection(address)) as connection:
             seconds = best_seconds(
                 lambda c=connection: list(c.stream(contract.ENSEMBLE, repeat(tiles, 100), contract.ADAPTOR_OUTPUTS))
             )
@@ -93,23 +85,22 @@ def transport(address: str) -> None:
 
 
 def scaling(address: str) -> None:
-    print("\n`score` of a 100,000 px slide at 40x on that engine: peak memory of the client and its tiler")
-    for kind, tissue_side in (("svs-jpeg", 50_000), ("svs-jpeg", 100_000), ("dicom", 100_000)):
-        path = slide(kind, 40, 100_000, tissue_side)
+    print("\n`score` of 100,000 px slides at 40x on that engine: peak memory of the client and its tilers")
+    quarter, svs, dicom = (
+        slide(kind, 40, 100_000, side) for kind, side in (("svs-jpeg", 50_000), ("svs-jpeg", None), ("dicom", None))
+    )
+    for name, paths in {"a quarter": [quarter], "SVS": [svs], "DICOM": [dicom], "both": [svs, dicom]}.items():
         with tempfile.TemporaryDirectory() as out:
             start, peak = time.perf_counter(), 0
             running = psutil.Popen(
-                [PROGRAM, "score", path, "--server", address, "--out", out], stderr=subprocess.DEVNULL
+                [PROGRAM, "score", *paths, "--server", address, "--out", out], stderr=subprocess.DEVNULL
             )
             while running.poll() is None:
                 with suppress(psutil.Error):
                     peak = max(peak, sum(each.memory_info().rss for each in (running, *running.children())))
                 time.sleep(0.1)
-            seconds, tiles = (
-                time.perf_counter() - start,
-                int(Path(out, "summary.csv").read_text().splitlines()[1].split(",")[2]),
-            )
-        print(f"  {kind:9} {tiles:6,} tiles in {seconds:5.1f} s, {tiles / seconds:4.0f} tiles/s, {peak / 1e6:4.0f} MB")
+            seconds, tiles = time.perf_counter() - start, sum(record.tiles for record in ResultFolder(out).records())
+        print(f"  {name:9} {tiles:6,} tiles in {seconds:5.1f} s, {tiles / seconds:4.0f} tiles/s, {peak / 1e6:4.0f} MB")
 
 
 def start_up() -> None:
@@ -127,14 +118,9 @@ def start_up() -> None:
 
 def main() -> None:
     reader()
-    with tempfile.TemporaryDirectory() as folder:
-        export_repository(STARTER, folder)
-        program = to_onnx(Idle(), torch.zeros(2, *SIZE, 3, dtype=torch.uint8), contract.TILES, [contract.FEATURES])
-        copy_output(program, contract.ADAPTOR_INPUT)
-        program.save(graph_path(Path(folder), contract.BACKBONE))
-        with local_triton(folder, engine="onnxruntime-cpu") as triton:
-            transport(triton.address)
-            scaling(triton.address)
+    with tempfile.TemporaryDirectory() as folder, idle_triton(idle_repository(Path(folder))) as triton:
+        transport(triton.address)
+        scaling(triton.address)
     start_up()
 
 

@@ -1,10 +1,13 @@
 import os
 
+import numpy as np
 import pytest
+import trustme
 from hypothesis import settings
 
 from siteblind_deploy import local_triton
 from siteblind_training import cached_repository
+from tests.idle_model import idle_repository, idle_triton
 from tests.support import ROOT, need, tissue, write_svs
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -27,6 +30,37 @@ def triton(starter_repository):
     """Real Triton, serving the starter model on the tuned engine."""
     with local_triton(starter_repository) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def idle(cache, tmp_path_factory):
+    return idle_repository(tmp_path_factory.mktemp("idle"))
+
+
+@pytest.fixture(scope="session")
+def idle_server(idle):
+    with idle_triton(idle) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def long_slide(tmp_path_factory):
+    """400 tiles, no two neighbours alike."""
+    return write_svs(tmp_path_factory.mktemp("long") / "a.svs", np.tile(tissue(5, 4), (5, 4, 1)), compression="jpeg")
+
+
+@pytest.fixture(scope="session")
+def certificates(tmp_path_factory):
+    """A hospital's authority with a server and a client of its own, and a stranger's."""
+    folder = tmp_path_factory.mktemp("tls")
+    for prefix in ("", "foreign-"):
+        authority = trustme.CA()
+        authority.cert_pem.write_to_path(folder / f"{prefix}ca.pem")
+        for name, host in (("server", "localhost"), ("client", "client.example")):
+            issued = authority.issue_cert(host)
+            issued.cert_chain_pems[0].write_to_path(folder / f"{prefix}{name}.pem")
+            issued.private_key_pem.write_to_path(folder / f"{prefix}{name}.key")
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Generated DICOM whole-slide images."""
 
+import highdicom as hd
 import imagecodecs
 import numpy as np
 from pydicom import Dataset, uid
@@ -9,6 +10,9 @@ from pydicom.encaps import encapsulate
 from tests.support import STARTER_MPP
 
 TILE = 128
+ORIGIN_MM = (20, 50)
+PATIENT = {"PatientName": "Dö^Jane", "PatientID": "PATIENT-ID", "AccessionNumber": "ACCESSION-NO"}
+SRGB = imagecodecs.cms_profile("srgb")
 CODECS = {
     "raw": (uid.ExplicitVRLittleEndian, "RGB", None),
     "jpeg": (uid.JPEGBaseline8Bit, "YBR_FULL_422", lambda tile: imagecodecs.jpeg8_encode(tile, 97, subsampling="422")),
@@ -41,7 +45,7 @@ def item(**values):
 
 
 def write_dicom(
-    folder, planes, codec="raw", mpp=(STARTER_MPP,) * 2, series="1.2.3", kind="VOLUME", missing=None, parts=1
+    folder, planes, codec="raw", mpp=(STARTER_MPP,) * 2, series="1.2.3", kind="VOLUME", missing=None, parts=1, **more
 ):
     """One level of one or more focal `planes`. `missing` (column, row) tiles make it sparse. Returns its files."""
     planes = np.asarray(planes).reshape(-1, *np.shape(planes)[-3:])
@@ -59,7 +63,7 @@ def write_dicom(
         own = [places[index] for index in indices]
         tiles = [padded[z, TILE * y : TILE * (y + 1), TILE * x : TILE * (x + 1)].copy() for z, y, x in own]
         dataset = header(width, height, depth, mpp, series, kind, photometric)
-        dataset.NumberOfFrames = len(own)
+        dataset.update({"NumberOfFrames": len(own), **more})
         if missing is not None:
             dataset.DimensionOrganizationType = "TILED_SPARSE"
             dataset.PerFrameFunctionalGroupsSequence = [_position(*place) for place in own]
@@ -75,33 +79,77 @@ def write_dicom(
     return files
 
 
+def code(value, meaning, scheme="SCT"):
+    return item(CodeValue=value, CodingSchemeDesignator=scheme, CodeMeaning=meaning)
+
+
+def specimen(stain=("36879007", "water soluble eosin stain"), description="Skin biopsy"):
+    step = hd.SpecimenPreparationStep("S-1", hd.SpecimenStaining([hd.sr.CodedConcept(stain[0], "SCT", stain[1])]))
+    return hd.SpecimenDescription("S-1", "1.2.9", None, [step], specimen_short_description=description)
+
+
 def header(width, height, depth, mpp, series, kind, photometric):
+    """It passes `dciodvfy`."""
     measures = item(
         PixelSpacing=[f"{side / 1000:.8f}" for side in mpp[::-1]], SliceThickness=0.001, SpacingBetweenSlices=0.001
     )
+    image_type = ["ORIGINAL", "PRIMARY", kind, "NONE"]
+    light = item(
+        OpticalPathIdentifier="1",
+        IlluminationTypeCodeSequence=[code("111744", "Brightfield illumination", "DCM")],
+        IlluminationColorCodeSequence=[code("414298005", "Full Spectrum")],
+        ICCProfile=SRGB,
+    )
     return item(
+        **PATIENT,
+        **dict.fromkeys(["PatientBirthDate", "PatientSex", "ReferringPhysicianName", "StudyID"]),
+        **dict.fromkeys(
+            ["Manufacturer", "ManufacturerModelName", "DeviceSerialNumber", "SoftwareVersions"], "Generated"
+        ),
+        **dict.fromkeys(["StudyDate", "ContentDate"], "20240131"),
+        **dict.fromkeys(["StudyTime", "ContentTime"], "120000"),
+        **dict.fromkeys(["BurnedInAnnotation", "SpecimenLabelInImage", "ExtendedDepthOfField"], "NO"),
+        SpecificCharacterSet="ISO_IR 100",
         SOPClassUID=uid.VLWholeSlideMicroscopyImageStorage,
         SOPInstanceUID=uid.generate_uid(),
         Modality="SM",
-        StudyInstanceUID="1.2",
+        StudyInstanceUID=f"{series}.2",
         SeriesInstanceUID=series,
+        SeriesNumber=1,
+        InstanceNumber=1,
         FrameOfReferenceUID=f"{series}.1",
-        PatientName="Doe^Jane",
-        ImageType=["ORIGINAL", "PRIMARY", kind, "NONE"],
+        PositionReferenceIndicator="SLIDE_CORNER",
+        AcquisitionDateTime="20240131120000",
+        AcquisitionContextSequence=[],
+        ContainerIdentifier="S-1",
+        IssuerOfTheContainerIdentifierSequence=[],
+        ContainerTypeCodeSequence=[],
+        SpecimenDescriptionSequence=[specimen()],
+        ImageType=image_type,
+        VolumetricProperties="VOLUME",
+        LossyImageCompression="00",
         DimensionOrganizationType="TILED_FULL",
+        DimensionOrganizationSequence=[item(DimensionOrganizationUID=f"{series}.3")],
         Rows=TILE,
         Columns=TILE,
         TotalPixelMatrixColumns=width,
         TotalPixelMatrixRows=height,
         TotalPixelMatrixFocalPlanes=depth,
         NumberOfOpticalPaths=1,
-        OpticalPathSequence=[item(OpticalPathIdentifier="1")],
+        OpticalPathSequence=[light],
         ImagedVolumeWidth=width * mpp[0] / 1000,
         ImagedVolumeHeight=height * mpp[1] / 1000,
         ImagedVolumeDepth=1.0,
-        TotalPixelMatrixOriginSequence=[item(XOffsetInSlideCoordinateSystem=0, YOffsetInSlideCoordinateSystem=0)],
-        ImageOrientationSlide=[0, 1, 0, 1, 0, 0],
-        SharedFunctionalGroupsSequence=[item(PixelMeasuresSequence=[measures])],
+        TotalPixelMatrixOriginSequence=[
+            item(XOffsetInSlideCoordinateSystem=ORIGIN_MM[0], YOffsetInSlideCoordinateSystem=ORIGIN_MM[1])
+        ],
+        ImageOrientationSlide=[0, -1, 0, -1, 0, 0],
+        SharedFunctionalGroupsSequence=[
+            item(
+                PixelMeasuresSequence=[measures],
+                WholeSlideMicroscopyImageFrameTypeSequence=[item(FrameType=image_type)],
+            )
+        ],
         SamplesPerPixel=3,
         PhotometricInterpretation=photometric,
         PlanarConfiguration=0,
@@ -110,7 +158,6 @@ def header(width, height, depth, mpp, series, kind, photometric):
         HighBit=7,
         PixelRepresentation=0,
         FocusMethod="AUTO",
-        ExtendedDepthOfField="NO",
     )
 
 

@@ -2,10 +2,12 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import cv2
@@ -27,6 +29,7 @@ from siteblind_training.adaptor.morphology import MorphologySettings
 
 ROOT = Path(__file__).parents[1]
 PROGRAM = Path(sys.executable).with_name("siteblind")
+PORTS = iter(range(10_000 + os.getpid() % 100 * 200, 32_000))
 GLASS = 243
 STARTER_MPP = 0.7778
 APERIO_JPEG2000 = 33005
@@ -51,11 +54,19 @@ def need_program(name):
     need(shutil.which(name), name)
 
 
-def wait_until(condition, seconds=120):
+def free_port():
+    """Below the range that the kernel hands out, where an outgoing connection could take it while a server restarts."""
+    for port in PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("no port is free")
+
+
+def wait_until(condition, seconds=120, pause=0.05):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.05)
+        time.sleep(pause)
 
 
 def mosaic(tiles, columns):

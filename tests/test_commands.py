@@ -44,7 +44,15 @@ def test_an_unreachable_server_is_one_line_and_no_result(slide, tmp_path):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         finished = run(
-            "score", slide, "--server", f"127.0.0.1:{unused.getsockname()[1]}", "--out", tmp_path, check=False
+            "score",
+            slide,
+            "--server",
+            f"127.0.0.1:{unused.getsockname()[1]}",
+            "--wait",
+            0,
+            "--out",
+            tmp_path,
+            check=False,
         )
     (line,) = finished.stderr.splitlines()
     assert "Cannot reach Triton" in line

@@ -15,7 +15,7 @@ from siteblind.slides.discovery import find_slides, slide_name
 from siteblind.slides.slide import open_slide
 from siteblind.slides.source import Box
 from siteblind.slides.stored_tiles import Pyramid, StoredLevel
-from tests.dicom import CODECS, write_dicom
+from tests.dicom import CODECS, item, write_dicom
 from tests.support import APERIO_JPEG2000, ROOT, STARTER_MPP, read_whole, tiled, tissue, write_svs
 
 PIXELS = cv2.blur(tissue(2, 2), (3, 3))[:400, :500]
@@ -201,3 +201,16 @@ def test_real_files_get_their_right_results(triton):
         assert scorer.score(SAMPLES / "jpeg2000-no-scale.svs", mpp=STARTER_MPP / 4).record.status == "scored"
         assert scorer.score(SAMPLES / "all-tissue-40x.svs").pictures.tissue.mean() > 0.99
         assert scorer.score(SAMPLES / "tiny-jpegls-dicom").record.status == "no_tissue"
+
+
+def test_dicom_levels_may_have_any_ratio_and_a_padded_one_is_passed_over(tmp_path):
+    pixels = tissue(3, 3)
+    write_dicom(tmp_path, pixels, mpp=(0.5, 0.5))
+    write_dicom(tmp_path, pixels[::3, ::3], mpp=(1.5, 1.5))
+    write_dicom(tmp_path, np.pad(pixels[::8, ::8], [(0, 32), (0, 32), (0, 0)]), mpp=(4, 4))
+    with open_slide(tmp_path) as slide:
+        assert [level.downsample for level in slide.source.levels] == [1, 3]
+    elsewhere = [item(XOffsetInSlideCoordinateSystem=5, YOffsetInSlideCoordinateSystem=5)]
+    write_dicom(tmp_path, pixels[:500, :500], mpp=(0.5, 0.5), TotalPixelMatrixOriginSequence=elsewhere)
+    with pytest.raises(SlideError, match="several scans"):
+        read_whole(tmp_path)

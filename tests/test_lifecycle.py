@@ -3,17 +3,15 @@
 import os
 import re
 import signal
-import socket
 import subprocess
 import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
 import psutil
 import pytest
 
-from tests.support import PROGRAM, need_program, run, tissue, wait_until, write_svs
+from tests.support import PROGRAM, free_port, need_program, run, wait_until
 
 
 @contextmanager
@@ -28,21 +26,11 @@ def started(*arguments):
             process.kill()
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
 def is_alive(process):
     try:
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
-
-
-@pytest.fixture(scope="module")
-def long_slide(tmp_path_factory):
-    return write_svs(tmp_path_factory.mktemp("long") / "a.svs", np.tile(tissue(2, 2), (10, 10, 1)), compression="jpeg")
 
 
 @pytest.mark.parametrize("kill_signal", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])

@@ -11,15 +11,15 @@ import pytest
 import timm
 import torch
 from PIL import Image
+from tritonclient.grpc import InferenceServerClient
 
-from siteblind import Scorer, ServerError, SlideError
+from siteblind import Scorer, SlideError
 from siteblind.slides.slide import resample
-from siteblind.triton import connection
-from siteblind.triton.connection import Connection
+from siteblind.triton import connection, served
 from siteblind_deploy import local_triton
 from siteblind_deploy.engines.probe import probe_tiles
 from siteblind_training.model_folder import STARTER
-from tests.support import GLASS, STARTER_MPP, mosaic, tissue, wait_until, write_svs
+from tests.support import GLASS, STARTER_MPP, mosaic, tissue, write_svs
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +40,7 @@ def two_slides(tmp_path_factory):
 
 
 def score_at_once(address, slides, monkeypatch):
-    monkeypatch.setattr(connection, "BATCH_SIZE", 3)  # Many requests, so that Triton merges those of both clients.
+    monkeypatch.setattr(served, "BATCH_SIZE", 3)  # Many requests, so that Triton merges those of both clients.
 
     def score(path):
         with Scorer(address) as scorer:
@@ -57,16 +57,16 @@ def unit(rows):
 def test_fp32_serving_equals_pytorch_in_order_for_two_clients(starter_repository, two_slides, monkeypatch):
     with local_triton(starter_repository, engine="onnxruntime-cpu") as triton:
         results = score_at_once(triton.address, two_slides, monkeypatch)
-    for served, (_, features, embeddings) in zip(results, two_slides, strict=True):
-        assert served.coords.tolist() == [[256 * x, 256 * y] for y in range(4) for x in range(5)]
-        np.testing.assert_allclose(served.raw_features, features, atol=1e-3)
-        np.testing.assert_allclose(served.embeddings, embeddings, atol=1e-3)
+    for found, (_, features, embeddings) in zip(results, two_slides, strict=True):
+        assert found.coords.tolist() == [[256 * x, 256 * y] for y in range(4) for x in range(5)]
+        np.testing.assert_allclose(found.raw_features, features, atol=1e-3)
+        np.testing.assert_allclose(found.embeddings, embeddings, atol=1e-3)
 
 
 def test_the_tuned_engine_matches_pytorch_tile_for_tile_for_two_clients(triton, two_slides, monkeypatch):
     results = score_at_once(triton.address, two_slides, monkeypatch)
-    served = unit(np.vstack([result.embeddings for result in results]))
-    cosines = served @ unit(np.vstack([embeddings for *_, embeddings in two_slides])).T
+    found = unit(np.vstack([result.embeddings for result in results]))
+    cosines = found @ unit(np.vstack([embeddings for *_, embeddings in two_slides])).T
     assert cosines.argmax(axis=1).tolist() == list(range(40))
     assert cosines.diagonal().mean() > 0.998
 
@@ -99,27 +99,15 @@ def test_a_non_finite_reply_fails_the_slide(triton, slide, monkeypatch):
         scorer.score(slide)
 
 
-def test_a_server_that_stops_or_changes_gives_no_result(starter_repository, slide):
-    with local_triton(starter_repository, engine="openvino-fp32") as first:
-        scorer = Scorer(first.address)
-    with pytest.raises(ServerError, match="Cannot reach"):
-        scorer.score(slide)
-    port = int(first.address.rpartition(":")[2])
-    with scorer, local_triton(starter_repository, engine="onnxruntime-cpu", grpc_port=port):
-        wait_until(scorer._connection.is_ready)
-        with pytest.raises(ServerError, match="changed during the run"):
-            scorer.score(slide)
-
-
 def regions(address):
-    return set(Connection(address)._client.get_system_shared_memory_status().regions)
+    return set(InferenceServerClient(address).get_system_shared_memory_status().regions)
 
 
 def test_shared_memory_changes_no_result_and_is_given_back(triton, slide):
     with Scorer(triton.address) as scorer:
         shared = scorer.score(slide).tiles.embeddings
         (region,) = regions(triton.address)
-        scorer._connection._client.unregister_system_shared_memory(region)  # As after a restart.
+        InferenceServerClient(triton.address).unregister_system_shared_memory(region)  # As after a restart.
         assert np.array_equal(scorer.score(slide).tiles.embeddings, shared)
         scorer.score(slide)
     assert not regions(triton.address)

@@ -9,8 +9,9 @@ if TYPE_CHECKING:
     from siteblind.results.folder import ResultFolder
     from siteblind.results.record import SlideRecord, SlideResult
     from siteblind.scoring import Scorer
+    from siteblind.tls import Tls
 
-__all__ = ["ResultFolder", "Scorer", "ServerError", "SiteblindError", "SlideError", "SlideRecord", "SlideResult"]
+__all__ = ["ResultFolder", "Scorer", "ServerError", "SiteblindError", "SlideError", "SlideRecord", "SlideResult", "Tls"]
 __getattr__ = lazy_exports(
     __name__,
     ResultFolder="results.folder",
@@ -20,4 +21,5 @@ __getattr__ = lazy_exports(
     SlideError="errors",
     SlideRecord="results.record",
     SlideResult="results.record",
+    Tls="tls",
 )

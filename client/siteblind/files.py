@@ -38,10 +38,18 @@ def sweep_parts(folder: Path) -> None:
             path.unlink()
 
 
+def sync(path: Path) -> None:
+    """Return once a file's content, or a folder's list of names, would survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def _publish(staged: list[Path], targets: tuple[Path, ...]) -> None:
     for path in staged:
-        with path.open("rb+") as file:
-            os.fsync(file.fileno())
+        sync(path)
     if len(targets) > 1:
         targets[-1].unlink(missing_ok=True)
     for path, target in zip(staged, targets, strict=True):

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
+from siteblind import metrics
 from siteblind.aliases import Progress
 from siteblind.errors import SlideError
 from siteblind.pipeline import overlapped
@@ -26,10 +27,16 @@ class FolderRun:
     def score(self, slides: list[Path]) -> Iterator[tuple[SlideRecord, bool]]:
         """Each slide's record in order, and whether it is new."""
         try:
-            for outcome in overlapped(self._outcome, slides):
-                yield (self.folder.write(outcome), True) if isinstance(outcome, SlideResult) else (outcome, False)
+            for outcome in overlapped(self._outcome, slides, self.scorer.workplace.slides_at_once):
+                yield (self._written(outcome), True) if isinstance(outcome, SlideResult) else (outcome, False)
         finally:
             self.folder.write_summary()
+
+    def _written(self, result: SlideResult) -> SlideRecord:
+        with metrics.STAGES.labels("write").time():
+            record = self.folder.write(result)
+        metrics.count_slide(record, metrics.COHORT)
+        return record
 
     def _outcome(self, path: Path) -> SlideResult | SlideRecord:
         try:

@@ -1,17 +1,22 @@
-"""One slide through the tiler and a served model. `score` and `embed` both stand on this."""
+"""One slide through the tiler and a served model. `score`, `embed` and the gateway all stand on this."""
 
+import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from siteblind import metrics
 from siteblind.aliases import Floats, Integers, Pixels, Progress, ignore_progress
 from siteblind.errors import SlideError
+from siteblind.results.top_tiles import TopTiles
+from siteblind.station import Station, Workplace
 from siteblind.tiler.job import Survey, TileBatch, TilingJob
-from siteblind.tiler.process import Tilers
-from siteblind.triton.connection import Connection
+from siteblind.triton.contract import PROBABILITIES
+from siteblind.triton.served import Served
 
 
 @dataclass(frozen=True)
@@ -21,23 +26,42 @@ class SlideOutputs:
     arrays: dict[str, Floats]
     """By output name, with one row for each of `coords`. Empty if there are no tiles."""
     dropped: dict[str, int]
+    top_tiles: dict[int, Pixels]
+    seconds: dict[str, float]
 
 
 def infer_slide(
-    tiler: Tilers,
-    connection: Connection,
+    workplace: Workplace,
+    version: Served,
     job: TilingJob,
     model: str,
     outputs: Sequence[str],
     progress: Progress = ignore_progress,
-    observe: Callable[[TileBatch, dict[str, Floats]], None] = lambda batch, reply: None,
 ) -> SlideOutputs:
-    """`observe` sees each batch with its reply, after which the pixels are let go."""
-    with closing(tiler.run(job)) as answers:
-        survey = next(answers)
+    """The job's tiles are sized and batched for `version`, which answers all of them."""
+    job = replace(job, input_px=version.backbone.encoder.input_px, batch_size=version.backbone.batch_size)
+    found = workplace.call(partial(_infer, version, job, model, outputs), progress)
+    metrics.count_tiles(len(found.coords), found.dropped)
+    for stage, seconds in found.seconds.items():
+        metrics.STAGES.labels(stage).observe(seconds)
+    return found
+
+
+def require_finite(reply: dict[str, Floats]) -> None:
+    for name, values in reply.items():
+        if not np.isfinite(values).all():
+            raise SlideError(f"The server returned non-finite {name}; serve with `--engine onnxruntime-cpu`.")
+
+
+def _infer(
+    version: Served, job: TilingJob, model: str, outputs: Sequence[str], station: Station, progress: Progress
+) -> SlideOutputs:
+    start = time.monotonic()
+    with closing(station.tilers.run(job)) as answers:
+        survey, surveyed = next(answers), time.monotonic()
         assert isinstance(survey, Survey)
         in_flight: deque[TileBatch] = deque()
-        dropped: Counter[str] = Counter()
+        dropped, top = Counter[str](), TopTiles()
 
         def batches() -> Iterator[Pixels]:
             for batch in answers:
@@ -49,22 +73,18 @@ def infer_slide(
 
         coords, arrays, done = np.empty((survey.candidates, 2), np.int64), dict[str, Floats](), 0
         progress(0, survey.candidates)
-        with closing(connection.stream(model, batches(), outputs)) as replies:
+        with closing(station.connection.stream(model, batches(), outputs, version)) as replies:
             for reply in replies:
                 batch = in_flight.popleft()
                 rows = slice(done, done := done + len(batch.coords))
                 coords[rows] = batch.coords
                 _store(reply, arrays, rows, survey.candidates)
-                observe(batch, reply)
+                if PROBABILITIES in reply:
+                    top.observe(batch.pixels, reply[PROBABILITIES])
                 progress(done + (0 if job.sample else dropped.total()), survey.candidates)
     arrays = {name: values[:done] for name, values in arrays.items()}
-    return SlideOutputs(survey, coords[:done], arrays, dict(sorted(dropped.items())))
-
-
-def require_finite(reply: dict[str, Floats]) -> None:
-    for name, values in reply.items():
-        if not np.isfinite(values).all():
-            raise SlideError(f"The server returned non-finite {name}; serve with `--engine onnxruntime-cpu`.")
+    seconds = {"survey": surveyed - start, "tiles": time.monotonic() - surveyed}
+    return SlideOutputs(survey, coords[:done], arrays, dict(sorted(dropped.items())), top.pixels(), seconds)
 
 
 def _store(reply: dict[str, Floats], arrays: dict[str, Floats], rows: slice, total: int) -> None:

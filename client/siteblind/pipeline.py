@@ -38,13 +38,13 @@ def map_in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Gen
         yield from in_order(lambda item: pool.submit(work, item), items, window=workers + 1)
 
 
-def overlapped(work: Callable[[Item], Result], slides: Iterable[Item]) -> Generator[Result, None, None]:
-    """`map` over two slides at a time, so that the engine has tiles of one while the other is opened or written.
+def overlapped(work: Callable[[Item], Result], slides: Iterable[Item], at_once: int) -> Generator[Result, None, None]:
+    """`map` over several slides at a time.
 
     Closing the generator does not wait for a slide; closing its tilers ends that.
     """
-    pool = ThreadPoolExecutor(2)
+    pool = ThreadPoolExecutor(at_once)
     try:
-        yield from in_order(lambda slide: pool.submit(work, slide), slides, window=3)
+        yield from in_order(lambda slide: pool.submit(work, slide), slides, window=2 * at_once - 1)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

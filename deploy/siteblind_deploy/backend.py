@@ -3,6 +3,7 @@
 import ctypes
 import json
 from contextlib import suppress
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,14 @@ import numpy as np
 import triton_python_backend_utils as triton
 
 from siteblind.aliases import Floats
-from siteblind.triton.contract import BACKBONE, ENGINE_PARAMETER, GRAPH_FILE, REJECTED_PARAMETER
+from siteblind.triton.contract import (
+    BACKBONE,
+    ENGINE_PARAMETER,
+    GRAPH_FILE,
+    INSTANCE_PARAMETER,
+    OTHER_INSTANCE,
+    REJECTED_PARAMETER,
+)
 from siteblind_deploy.engines.catalogue import REFERENCE, load_engine
 
 CONSUMED = b"used_dltensor"
@@ -26,10 +34,21 @@ class TritonPythonModel:
                 {engine: "serving"} | dict.fromkeys(parameters.get(REJECTED_PARAMETER, "").split(), "rejected")
             )
         graph = Path(args["model_repository"], args["model_version"], GRAPH_FILE)
+        self._instance = parameters.get(INSTANCE_PARAMETER)
         self._input = config["input"][0]["name"]
         self._engine = load_engine(engine, graph, int(args["model_instance_device_id"]))
 
     def execute(self, requests: list[Any]) -> list[Any]:
+        is_ours = [self._is_for_this_instance(request) for request in requests]
+        answers = iter(self._answer(list(compress(requests, is_ours))) if any(is_ours) else ())
+        refusal = triton.TritonError(OTHER_INSTANCE)
+        return [next(answers) if ours else triton.InferenceResponse(error=refusal) for ours in is_ours]
+
+    def _is_for_this_instance(self, request: Any) -> bool:
+        named = json.loads(request.parameters() or "{}").get(INSTANCE_PARAMETER)
+        return not (named and self._instance) or named == self._instance
+
+    def _answer(self, requests: list[Any]) -> list[Any]:
         # DLPack in both directions: under NumPy 2, `as_numpy` and `Tensor(name, array)` are silently wrong.
         parts = [np.from_dlpack(triton.get_input_tensor_by_name(request, self._input)) for request in requests]
         outputs = self._engine.run(parts[0] if len(parts) == 1 else np.concatenate(parts))

@@ -1,19 +1,20 @@
 """Starts NVIDIA's `tritonserver` on a model repository."""
 
 import re
+import secrets
 import socket
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from siteblind.errors import ServerError
+from siteblind.tls import Tls, is_loopback, require_protection
 from siteblind.triton import contract
-from siteblind.triton.connection import Connection
 from siteblind_deploy.engines.selection import select_engine
 from siteblind_deploy.installation import lay_out_backends, triton_binary, triton_environment
 from siteblind_deploy.staging import stage_repository
@@ -39,16 +40,22 @@ class Triton:
 def local_triton(
     repository: Path | str,
     *,
-    engine: contract.EngineChoice | None = None,
+    engine: str | None = None,
     host: str = contract.LOOPBACK,
     grpc_port: int = 0,
     metrics_port: int | None = None,
     shared: bool = False,
+    tls: Tls | None = None,
+    insecure: bool = False,
 ) -> Iterator[Triton]:
     """Serve `repository` for the length of the block. Port 0 takes any free port.
 
     A `shared` server has other clients: it prints Triton's warnings, and finishes its requests before it stops.
+    Beyond loopback it needs `tls`, unless it is allowed to be `insecure`.
     """
+    require_protection(host, tls, insecure)
+    if tls:
+        tls.server_context()  # Triton reads a bad file as an empty one.
     binary, environment = triton_binary(), triton_environment()
     _free_ports(host, grpc_port, metrics_port)  # Refuse before the slow part.
     chosen = select_engine(Path(repository), engine)
@@ -56,18 +63,18 @@ def local_triton(
         stage_repository(Path(repository), chosen, scratch / "models")
         lay_out_backends(scratch / "backends")
         ports = _free_ports(host, grpc_port, metrics_port)
-        command = [str(binary), *_options(scratch, host, *ports)]
-        address = f"{contract.LOOPBACK if host == '0.0.0.0' else host}:{ports[0]}"
+        command = [str(binary), *_options(scratch, host, *ports), *_guards(host, tls)]
+        reached_at = (contract.LOOPBACK if host == "0.0.0.0" else host, ports[0])
         earlier = _backend_folders()
         with guarded(command, scratch, None if shared else log, environment, DRAIN_S if shared else 0) as process:
-            _wait_until_ready(address, process, log)
+            _wait_until_ready(reached_at, process, log)
             # Triton has them open by now. Without a name they go when it does, even if the warden is killed too.
             unlink_shared_memory(scratch)
             # Triton's Python backend makes an empty folder that only its slow, graceful stop would remove.
             if not shared and len(new := _backend_folders() - earlier) == 1:
                 with suppress(OSError):
                     new.pop().rmdir()
-            yield Triton(address, chosen.engine, process)
+            yield Triton("{}:{}".format(*reached_at), chosen.engine, process)
 
 
 def _backend_folders() -> set[Path]:
@@ -92,6 +99,18 @@ def _options(scratch: Path, host: str, grpc_port: int, metrics_port: int | None 
     ]
 
 
+def _guards(host: str, tls: Tls | None) -> list[str]:
+    """Triton cannot switch these endpoints off, so they get a password that no client is told."""
+    closed = ["model-repository", "trace", "logging", *([] if is_loopback(host) else ["shared-memory"])]
+    options = [f"--grpc-restricted-protocol={','.join(closed)}:closed={secrets.token_hex()}"]
+    if tls and tls.cert and tls.key:
+        options += ["--grpc-use-ssl=true", f"--grpc-server-cert={tls.cert.absolute()}"]
+        options += [f"--grpc-server-key={tls.key.absolute()}"]
+    if tls and tls.ca:
+        options += ["--grpc-use-ssl-mutual=true", f"--grpc-root-cert={tls.ca.absolute()}"]
+    return options
+
+
 def _free_ports(host: str, *wanted: int | None) -> list[int]:
     """Without this check, another server on the port would answer the readiness probe for ours."""
     with ExitStack() as listeners:
@@ -105,15 +124,15 @@ def _free_ports(host: str, *wanted: int | None) -> list[int]:
         return [listener.getsockname()[1] for listener in sockets]
 
 
-def _wait_until_ready(address: str, process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
+def _wait_until_ready(address: tuple[str, int], process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
+    """Triton opens its port once every model has loaded, and exits if one fails to."""
     deadline = time.monotonic() + START_TIMEOUT_S
     while process.poll() is None:
-        with closing(Connection(address)) as connection:  # A new channel each time, as an old one backs off.
-            if connection.is_ready():
-                return
+        with suppress(OSError), socket.create_connection(address, timeout=1):
+            return
         if time.monotonic() > deadline:
             raise ServerError(f"Triton was not ready after {START_TIMEOUT_S} s; run `siteblind serve` to see why.")
-        time.sleep(0.05)
+        time.sleep(0.02)
     log.seek(0)
     cause = re.search(r"failed to load '.*|error: .*", log.read().decode(errors="replace"))
     raise ServerError(f"Triton did not start ({cause[0][:300] if cause else 'see above'}); export the model again.")

@@ -1,11 +1,12 @@
 """The repository as Triton sees it: links to the user's files, with this machine's engine in the configs."""
 
 from pathlib import Path
+from uuid import uuid4
 
 from tritonclient.grpc.model_config_pb2 import ModelInstanceGroup
 
 from siteblind.triton import contract
-from siteblind.triton.repository import VERSION, read_config, write_config
+from siteblind.triton.repository import VERSION, bound_queue, read_config, write_config
 from siteblind_deploy.engines.selection import Selection
 
 
@@ -13,6 +14,8 @@ def stage_repository(repository: Path, selection: Selection, staged: Path) -> No
     backbone = read_config(repository, contract.BACKBONE)
     backbone.parameters[contract.ENGINE_PARAMETER].string_value = selection.engine
     backbone.parameters[contract.REJECTED_PARAMETER].string_value = " ".join(selection.rejected)
+    backbone.parameters[contract.INSTANCE_PARAMETER].string_value = uuid4().hex
+    bound_queue(backbone)
     if not backbone.instance_group and selection.engine in contract.GPU_ENGINES:
         backbone.instance_group.add(kind=ModelInstanceGroup.KIND_GPU, count=2)  # One computes while the other is fed.
     elif not backbone.instance_group:

@@ -1,7 +1,6 @@
 """Turns a cohort of slides or patches into features, through the tiler and the engines that serving uses."""
 
 import os
-from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from siteblind import metrics
 from siteblind.aliases import Progress, ignore_progress
 from siteblind.card import Tiling
 from siteblind.errors import CohortError, SlideError
@@ -16,8 +16,7 @@ from siteblind.files import atomic_files, short_digest, sweep_parts
 from siteblind.pipeline import overlapped
 from siteblind.slides.discovery import slide_stamp
 from siteblind.spreadsheet import write_csv
-from siteblind.tiler.job import TILER_REVISION
-from siteblind.tiler.process import Tilers
+from siteblind.tiler.job import TILER_REVISION, TilingJob
 from siteblind_training.building.extractor import Extractor, first_patch
 from siteblind_training.building.parts import Part, Parts
 from siteblind_training.building.sources import Source, Sources
@@ -56,18 +55,16 @@ class Embedder:
         parts, size = Parts(out), 1 if field is None else PATCHES_PER_PART
         sweep_parts(out)
         progress(0, len(sources.files))
-        with closing(Tilers()) as tiler:
 
-            def make(start: int) -> tuple[int, Path | None, dict[int, str]]:
-                group = sources.files[start : start + size]
-                compute = (
-                    partial(self._patch_part, group, field) if field else partial(self._slide_part, group[0], tiler)
-                )
-                return start, *parts.make(self._key(group, field), compute)
+        def make(start: int) -> tuple[int, Path | None, dict[int, str]]:
+            group = sources.files[start : start + size]
+            compute = partial(self._patch_part, group, field) if field else partial(self._slide_part, group[0])
+            return start, *parts.make(self._key(group, field), compute)
 
-            for start, file, faults in overlapped(make, range(0, len(sources.files), size)):
-                parts.add(start, file, faults)
-                progress(min(start + size, len(sources.files)), len(sources.files))
+        at_once = self.extractor.workplace.slides_at_once
+        for start, file, faults in overlapped(make, range(0, len(sources.files), size), at_once):
+            parts.add(start, file, faults)
+            progress(min(start + size, len(sources.files)), len(sources.files))
         _list_faults(sources, parts.faults, out)
         if not parts.files:
             raise CohortError(f"No row of {sources.table} gave features; {out / FAILED_FILE} says why.")
@@ -103,17 +100,18 @@ class Embedder:
         settings = (self.extractor.backbone, self.tiling, self.sample, self.seed, field)
         return short_digest(TILER_REVISION, files, filtering, settings)
 
-    def _slide_part(self, source: Source, tiler: Tilers) -> Part:
+    def _slide_part(self, source: Source) -> Part:
         # Seeded by the slide, so that its sample does not depend on what else is in the cohort.
-        job = self.extractor.job(source, self.tiling, self.sample, int(short_digest(self.seed, source.slide), 16))
+        seed, mask = int(short_digest(self.seed, source.slide), 16), source.mask and source.mask.absolute()
+        job = TilingJob(source.path.absolute(), self.tiling, mpp=source.mpp, mask=mask, sample=self.sample, seed=seed)
         try:
-            coords, features = self.extractor.of_slide(tiler, job)
+            coords, features = self.extractor.of_slide(job)
             confidence = np.ones(len(coords), np.float32)
             if self.filter:
                 unnormalised = replace(
                     job, coords=coords, sample=None, tiling=self.tiling.model_copy(update={"stain": None})
                 )
-                seen, values = self.filter.extractor.of_slide(tiler, unnormalised)
+                seen, values = self.filter.extractor.of_slide(unnormalised)
                 by_corner = dict(
                     zip(
                         map(tuple, seen),
@@ -123,7 +121,9 @@ class Embedder:
                 )
                 confidence = np.array([by_corner.get(tuple(corner), 0) for corner in coords], np.float32)
         except SlideError as error:
+            metrics.SLIDES.labels("failed", metrics.COHORT).inc()
             return Part.of_faults({source.line: str(error)})
+        metrics.SLIDES.labels("scored", metrics.COHORT).inc()
         return Part(np.zeros(len(coords), np.int64), coords, features, confidence, {})
 
     def _patch_part(self, group: list[Source], field: float) -> Part:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from cyclopts import App, Parameter
 
-from siteblind.cli import cohorts, offline, online, tuning
+from siteblind.cli import cohorts, hospital, jobs, offline, online, tuning
 from siteblind.errors import SiteblindError
 
 app = App(
@@ -18,6 +18,7 @@ app = App(
 COMMANDS: tuple[Callable[..., None], ...] = (
     online.score,
     online.serve,
+    hospital.gateway,
     cohorts.embed,
     offline.train,
     offline.evaluate,
@@ -29,6 +30,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
 )
 for order, command in enumerate(COMMANDS):
     app.command(sort_key=order)(command)
+app.command(jobs.app)
 
 
 def main() -> None:

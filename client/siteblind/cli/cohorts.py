@@ -1,13 +1,15 @@
 """`embed`, `encoders` and `tcga-cohort`."""
 
 import sys
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter, validators
 
 from siteblind.choices import Colour, Stain
+from siteblind.cli.serving_options import HERE, Serving
 from siteblind.errors import SiteblindError
 from siteblind.triton import contract
 
@@ -24,7 +26,6 @@ def embed(
     out: Path,
     encoder: str | None = None,
     weights: Path | None = None,
-    server: str | None = None,
     mpp: float | None = None,
     tile_px: int | None = None,
     tile_mpp: float | None = None,
@@ -37,6 +38,7 @@ def embed(
     filter_weights: Path | None = None,
     confidence: Annotated[float, Parameter(validator=validators.Number(gte=0, lt=1))] = 0.8,
     engine: contract.EngineChoice = "auto",
+    serving: Serving = HERE,
 ) -> None:
     """Turn a cohort of slides or patch images into features. A second run does only what is missing.
 
@@ -47,11 +49,9 @@ def embed(
     out
         Folder for cohort.csv, features.npy and features.json.
     encoder
-        A name from `siteblind encoders`, a timm name, OWNER/NAME on Hugging Face, or a folder.
+        A name from `siteblind encoders`, a timm name, OWNER/NAME on Hugging Face, or a folder. With --server, its own.
     weights
         Folder with the encoder's files, in place of the hub.
-    server
-        HOST:PORT of a running Triton, whose encoder is used.
     mpp
         Micrometres per pixel of the files, for rows that state none.
     tile_px
@@ -77,6 +77,7 @@ def embed(
     engine
         Engine to use; auto is the fastest that passes the parity gate.
     """
+    from siteblind import metrics
     from siteblind.card import checked_tiling
     from siteblind.cli.terminal import console, progress_bar, show_log
     from siteblind_training.building.sources import list_sources
@@ -92,6 +93,7 @@ def embed(
     if not prompts and (filter_weights or filter != "conch"):
         raise SiteblindError("The zero-shot filter needs --prompts, a table with the columns label and prompt.")
     with ExitStack() as stack:
+        stack.enter_context(metrics.exported(serving.metrics_host, serving.metrics_port))
         filtering = None
         if prompts:
             from siteblind_training.building.zero_shot import load_zero_shot, read_prompts
@@ -99,8 +101,8 @@ def embed(
 
             texts = read_prompts(prompts, sources.cohort.label)
             zero_shot = load_zero_shot(find_encoder(filter, filter_weights), texts)
-            filtering = Filter(_extractor(stack, filter, filter_weights, None, engine), zero_shot, confidence)
-        extractor = _extractor(stack, encoder, weights, server, engine)
+            filtering = Filter(_extractor(stack, filter, filter_weights, Serving(), engine), zero_shot, confidence)
+        extractor = _extractor(stack, encoder, weights, serving, engine)
         own = catalogued(extractor.backbone.encoder.name) or GENERIC
         tiling = checked_tiling(
             own.mpp if tile_mpp is None else tile_mpp, own.tile_px if tile_px is None else tile_px, colour, stain
@@ -154,25 +156,24 @@ def tcga_cohort(clinical: Path, manifest: Path, /, *, out: Path, seed: NonNegati
 
 
 def _extractor(
-    stack: ExitStack, encoder: str | None, weights: Path | None, server: str | None, engine: contract.EngineChoice
+    stack: ExitStack, encoder: str | None, weights: Path | None, serving: Serving, engine: contract.EngineChoice
 ) -> "Extractor":
-    from siteblind.triton.connection import Connection
     from siteblind_training.building.extractor import Extractor
     from siteblind_training.encoders.catalogue import catalogued
 
-    if server:
-        extractor = Extractor(stack.enter_context(closing(Connection(server))))
-        served, spec = extractor.backbone.encoder.name, catalogued(encoder or "")
-        if weights or (encoder and served != (spec.name if spec else encoder)):
-            raise SiteblindError(f"{server} serves {served}; leave out --encoder and --weights to use that.")
-        return extractor
-    if not encoder:
+    if not (encoder or serving.server):
         raise SiteblindError("Give --encoder, or --server to use a running Triton's.")
-    from siteblind_deploy.server import local_triton
+    place = str(Path(encoder).absolute()) if serving.ray and encoder and Path(encoder).is_dir() else encoder or ""
+    repository = partial(_encoder_repository, place, weights and weights.absolute())
+    extractor = Extractor(stack.enter_context(serving.workplace(repository, engine)))
+    served, spec = extractor.backbone.encoder.name, catalogued(encoder or "")
+    if serving.server and (weights or (encoder and served != (spec.name if spec else encoder))):
+        raise SiteblindError(f"{serving.server[0]} serves {served}; leave out --encoder and --weights to use that.")
+    return extractor
+
+
+def _encoder_repository(encoder: str, weights: Path | None) -> Path:
     from siteblind_training.export.backbone import export_backbone
     from siteblind_training.export.repository import cached_backbone_repository
 
-    triton = stack.enter_context(
-        local_triton(cached_backbone_repository(export_backbone(encoder, weights)), engine=engine)
-    )
-    return Extractor(stack.enter_context(closing(Connection(triton.address))))
+    return cached_backbone_repository(export_backbone(encoder, weights))

@@ -1,11 +1,11 @@
 """`score` and `serve`."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from siteblind.cli.serving_options import HERE, Serving, model_repository
 from siteblind.errors import SiteblindError
 from siteblind.triton import contract
 
@@ -19,11 +19,11 @@ def score(
     *,
     out: Path,
     model: Path | None = None,
-    server: str | None = None,
     mpp: float | None = None,
     mask: Path | None = None,
     raw_features: bool = False,
     engine: contract.EngineChoice | None = None,
+    serving: Serving = HERE,
 ) -> None:
     """Score slides, writing embeddings, probabilities and heatmaps.
 
@@ -35,8 +35,6 @@ def score(
         Folder for the results.
     model
         Model folder to serve for this run. Without this or --server, the starter model.
-    server
-        HOST:PORT of a running Triton.
     mpp
         Micrometres per pixel, in place of what the files state.
     mask
@@ -46,6 +44,7 @@ def score(
     engine
         Engine of the local server; by default the fastest that passes the parity gate.
     """
+    from siteblind import metrics
     from siteblind.cli.terminal import console, progress_bars, show_log
     from siteblind.folder_run import FolderRun
     from siteblind.results.folder import ResultFolder
@@ -53,13 +52,17 @@ def score(
     from siteblind.slides.discovery import find_slides
 
     show_log()
-    if server and (model or engine):
+    if serving.server and (model or engine):
         raise SiteblindError("A running server has its own model and engine; give --server without those options.")
     paths, failures = find_slides(slides, besides=mask), 0
     if mask and not mask.is_dir() and (len(paths) > 1 or not mask.exists()):
         raise SiteblindError("--mask must be a file for a single slide, or a folder with a mask for each.")
     folder = ResultFolder(out)
-    with _address(server, model, engine) as address, Scorer(address) as scorer:
+    with (
+        metrics.exported(serving.metrics_host, serving.metrics_port),
+        serving.workplace(partial(model_repository, model and model.absolute()), engine) as workplace,
+    ):
+        scorer = Scorer(workplace)
         console.print(f"Model {scorer.card.name} on {scorer.engine}. {scorer.card.notice}")
         with progress_bars() as bar_for:
             for record, is_new in FolderRun(scorer, folder, bar_for, mpp, mask, raw_features).score(paths):
@@ -78,6 +81,10 @@ def serve(
     host: str = contract.LOOPBACK,
     grpc_port: int = contract.GRPC_PORT,
     metrics_port: int = contract.METRICS_PORT,
+    tls_cert: Path | None = None,
+    tls_key: Path | None = None,
+    tls_client_ca: Path | None = None,
+    insecure: bool = False,
 ) -> None:
     """Run Triton until stopped.
 
@@ -88,38 +95,42 @@ def serve(
     engine
         Engine to use; by default the fastest that passes the parity gate.
     host
-        Address to listen on. Traffic is not encrypted.
+        Address to listen on. Beyond loopback, that takes TLS or --insecure.
     grpc_port
         Port for clients.
     metrics_port
         Port for Prometheus.
+    tls_cert
+        Certificate with which to serve gRPC over TLS.
+    tls_key
+        Its key.
+    tls_client_ca
+        Let in only clients with a certificate from this authority.
+    insecure
+        Allow unencrypted traffic beyond loopback.
     """
     from siteblind.cli.terminal import console, show_log
+    from siteblind.tls import Tls, require_protection
     from siteblind_deploy.server import local_triton
     from siteblind_training.export.repository import cached_repository, restore_backbone
 
     show_log()
+    tls = Tls(tls_client_ca, tls_cert, tls_key) if tls_cert or tls_key or tls_client_ca else None
+    require_protection(host, tls, insecure)
     repository = repository or cached_repository()
     restore_backbone(repository)
     with local_triton(
-        repository, engine=engine, host=host, grpc_port=grpc_port, metrics_port=metrics_port, shared=True
+        repository,
+        engine=engine,
+        host=host,
+        grpc_port=grpc_port,
+        metrics_port=metrics_port,
+        shared=True,
+        tls=tls,
+        insecure=insecure,
     ) as triton:
         console.print(f"Ready at {triton.address} on {triton.engine}; metrics at http://{host}:{metrics_port}/metrics")
         triton.wait()
-
-
-@contextmanager
-def _address(server: str | None, model: Path | None, engine: contract.EngineChoice | None) -> Iterator[str]:
-    if server:
-        yield server
-        return
-    from siteblind_deploy.installation import triton_binary
-    from siteblind_deploy.server import local_triton
-    from siteblind_training.export.repository import cached_repository
-
-    triton_binary()  # A client-only install learns of --server before it is told what else it lacks.
-    with local_triton(cached_repository(model), engine=engine) as triton:
-        yield triton.address
 
 
 def _describe(record: "SlideRecord") -> str:

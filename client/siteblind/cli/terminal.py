@@ -13,8 +13,9 @@ from siteblind.aliases import Progress
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def show_log() -> None:
+def show_log(with_time: bool = False) -> None:
     handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s" if with_time else None))
     for package in ("siteblind", "siteblind_deploy", "siteblind_training"):
         logging.getLogger(package).handlers = [handler]
         logging.getLogger(package).setLevel(logging.INFO)

@@ -22,6 +22,10 @@ INK = (30, 30, 30)
 
 
 def write_heatmap(path: Path, record: SlideRecord, geometry: Geometry, tiles: TileResults, overview: Pixels) -> None:
+    heatmap_page(record, geometry, tiles, overview).save(path, "PNG", compress_level=1)
+
+
+def heatmap_page(record: SlideRecord, geometry: Geometry, tiles: TileResults, overview: Pixels) -> Image.Image:
     picture = slide_picture(overview, geometry)
     layer = score_layer(picture.size, geometry, tiles)
     # Grey beneath the tiles, so that the stain does not tint the scores.
@@ -30,7 +34,21 @@ def write_heatmap(path: Path, record: SlideRecord, geometry: Geometry, tiles: Ti
     page = Image.new("RGB", (picture.width + panel.width, max(picture.height, panel.height)), "white")
     page.paste(picture)
     page.paste(panel, (picture.width, 0))
-    page.save(path, "PNG", compress_level=1)
+    return page
+
+
+def notice_page(record: SlideRecord) -> Image.Image:
+    """In place of the heatmap of a slide that has no score."""
+    paragraphs = [
+        f"Not scored. {record.error or 'No tissue was found.'}",
+        f"Model: {record.model.name}",
+        record.model.notice,
+    ]
+    lines = [line for paragraph in paragraphs for line in (*textwrap.wrap(paragraph, 90, max_lines=12), "")]
+    page = Image.new("RGB", (2 * PANEL_PX, 2 * MARGIN + LINE_PX * len(lines)), "white")
+    for index, line in enumerate(lines):
+        _write(page, (MARGIN, MARGIN + LINE_PX * index), line)
+    return page
 
 
 def slide_picture(overview: Pixels, geometry: Geometry) -> Image.Image:

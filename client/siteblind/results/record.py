@@ -9,7 +9,7 @@ from typing import Literal, Self
 from pydantic import Field
 
 from siteblind.aliases import Floats, Integers, Mask, Pixels
-from siteblind.card import ModelIdentity, Tiling
+from siteblind.card import ModelCard, ModelIdentity, Tiling
 from siteblind.documents import Document
 from siteblind.files import short_digest
 from siteblind.tiler.job import Geometry
@@ -26,13 +26,14 @@ class Provenance(Document):
     """A digest of the slide's files and the settings, by which a rerun knows that there is nothing to do."""
 
     @classmethod
-    def now(cls, slide: Path, engine: str, tiling: Tiling, inputs_id: str) -> Self:
+    def now(cls, slide: Path | str, engine: str, tiling: Tiling, inputs_id: str) -> Self:
+        """`slide` is a path, or the UID of a series."""
         return cls(
             siteblind=version("siteblind"),
             created=datetime.now(UTC).replace(microsecond=0),
             engine=engine,
             tiling=tiling,
-            source_id=short_digest(str(slide.resolve())),
+            source_id=short_digest(str(slide.resolve()) if isinstance(slide, Path) else slide),
             inputs_id=inputs_id,
         )
 
@@ -86,3 +87,5 @@ class SlideResult:
     record: SlideRecord
     tiles: TileResults | None = None
     pictures: Pictures | None = None
+    card: ModelCard | None = None
+    """Of the version that gave this result."""

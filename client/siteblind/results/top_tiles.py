@@ -5,8 +5,6 @@ from collections import defaultdict
 import numpy as np
 
 from siteblind.aliases import Floats, Pixels
-from siteblind.tiler.job import TileBatch
-from siteblind.triton.contract import PROBABILITIES
 
 TOP_TILES = 6
 
@@ -15,9 +13,9 @@ class TopTiles:
     def __init__(self) -> None:
         self._best: dict[int, list[tuple[float, Pixels]]] = defaultdict(list)
 
-    def observe(self, batch: TileBatch, reply: dict[str, Floats]) -> None:
+    def observe(self, tiles: Pixels, rows: Floats) -> None:
         """A tile competes only in its own top class, so a class that the slide lacks shows no tiles."""
-        for tile, probabilities in zip(batch.pixels, reply[PROBABILITIES], strict=True):
+        for tile, probabilities in zip(tiles, rows, strict=True):
             best, score = self._best[int(probabilities.argmax())], float(probabilities.max())
             if len(best) < TOP_TILES or score > best[-1][0]:
                 best[:] = sorted([*best, (score, tile.copy())], key=lambda entry: -entry[0])[:TOP_TILES]

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -25,6 +25,7 @@ TIMEOUT_S = (5, 120)
 PAGE = 200
 BUSY = (408, 429, 502, 503, 504)
 NOT_ALLOWED = (401, 403)
+CONFLICT = 409
 AS_STORED = 'multipart/related; type="application/octet-stream"; transfer-syntax=*'
 
 for library in ("dicomweb_client", "urllib3"):  # They quote what the PACS answers.
@@ -87,7 +88,8 @@ class DicomWeb:
         # The PACS may name itself by another host, to which our credentials must not go.
         path = value.decode().partition("/studies/")[2]
         with _explained():
-            return bytes(self._client.retrieve_bulkdata(f"{self._client.base_url}/studies/{path}")[0])
+            url = f"{self._client.base_url}/studies/{path}"
+            return bytes(self._client.retrieve_bulkdata(url, ("application/octet-stream",))[0])
 
     def stored_syntax(self, study: str, series: str, instance: str) -> UID:
         """Asked for any other encoding, a PACS would compress the frames a second time."""
@@ -109,12 +111,15 @@ class DicomWeb:
             raise PacsError(f"The PACS sent {len(frames)} frames of {len(numbers)}; see its log.")
         return frames
 
-    def store(self, datasets: Sequence[Dataset]) -> None:
-        for dataset in datasets:
-            with _explained():
-                answer = self._client.store_instances([dataset])
-            if answer.get("FailedSOPSequence"):
-                raise PacsError(f"The PACS refused the {dataset.SOPClassUID.name} object; see its log.")
+    def store(self, dataset: Dataset) -> bool:
+        """False if the PACS will not have this object."""
+        with _explained():
+            try:
+                return not self._client.store_instances([dataset]).get("FailedSOPSequence")
+            except requests.HTTPError as error:
+                if getattr(error.response, "status_code", None) != CONFLICT:
+                    raise
+                return False
 
     @cached_property
     def _session(self) -> requests.Session:

@@ -3,12 +3,12 @@
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 import simplejpeg
-from cachetools import LRUCache, cached
 
 from siteblind.aliases import Pixels
 from siteblind.errors import SlideError
@@ -78,15 +78,28 @@ class Pyramid:
         (level, reduction), (width, height) = self._ways[index], self._tile_size(index)
         stored = self._stored[level.stored]
         band = 3 * (level.width + width) * (CACHED_ROWS_PX + 2 * height)
-        size = max(min(band, LARGEST_CACHE_BYTES), 4 * width * height + 512)
+        count = max(1, min(band, LARGEST_CACHE_BYTES) // (3 * width * height + 512))
+        # The standard cache is several times as fast as one that makes threads wait for each other, so cells do that.
+        cell_at = lru_cache(count)(lambda column, row: _Cell())
 
-        @cached(LRUCache(size, getsizeof=lambda tile: tile.nbytes + 512), condition=threading.Condition())
         def tile(column: int, row: int) -> Pixels:
-            with decoding(self._path, DamageError):
-                pixels = stored.decode(column, row, reduction)
-            return WHITE if pixels is None else pixels
+            cell = cell_at(column, row)
+            with cell.lock:
+                if cell.pixels is None:
+                    with decoding(self._path, DamageError):
+                        pixels = stored.decode(column, row, reduction)
+                    cell.pixels = WHITE if pixels is None else pixels
+                return cell.pixels
 
         return tile
+
+
+class _Cell:
+    __slots__ = ("lock", "pixels")
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.pixels: Pixels | None = None
 
 
 def decode_jpeg(data: bytes, is_rgb: bool, reduction: int, tables: bytes | None = None) -> Pixels:

@@ -18,8 +18,8 @@ TILER_REVISION = 1
 class TilingJob:
     path: Location
     tiling: Tiling
-    input_px: int
-    batch_size: int
+    input_px: int = 224
+    batch_size: int = 32
     mpp: float | None = None
     mask: Path | None = None
     sample: int | None = None

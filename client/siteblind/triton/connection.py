@@ -1,146 +1,178 @@
-"""A gRPC connection that streams tiles to Triton and returns the outputs in order."""
+"""Streams tiles to one or more Triton servers and returns the outputs in order, whatever happens to a server."""
 
-from collections.abc import Generator, Iterable, Sequence
-from concurrent.futures import Future
-from dataclasses import dataclass
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
-import tritonclient.grpc as triton
-from tritonclient.utils import InferenceServerException
+import tenacity
 
+from siteblind import metrics
 from siteblind.aliases import Floats, Pixels
-from siteblind.card import EncoderCard, ModelCard
-from siteblind.errors import ServerError
+from siteblind.errors import ServerError, ServerOutageError
 from siteblind.pipeline import in_order
+from siteblind.tls import Tls
 from siteblind.triton import contract
-from siteblind.triton.repository import parameter
-from siteblind.triton.shared_memory import SharedSlots, Slot
+from siteblind.triton.endpoint import Endpoint, Session
+from siteblind.triton.fleet import Fleet
+from siteblind.triton.served import Served
 
-BATCH_SIZE = 32
-BATCH_BYTES = 16 * 2**20
-BATCHES_IN_FLIGHT = 6
-METADATA_TIMEOUT_S = 10
-INFERENCE_TIMEOUT_S = 1800
-"""Long enough for a queue of the largest encoder on a CPU. A dead peer is noticed sooner, by keepalive."""
+log = logging.getLogger(__name__)
+Result = TypeVar("Result")
 
-CHANNEL_OPTIONS = [
-    ("grpc.max_send_message_length", triton.MAX_GRPC_MESSAGE_SIZE),
-    ("grpc.max_receive_message_length", triton.MAX_GRPC_MESSAGE_SIZE),
-    ("grpc.enable_http_proxy", 0),  # Or `https_proxy` in the environment would be sent patients' tiles.
-    ("grpc.keepalive_time_ms", 310_000),  # Triton drops clients that ping more often than every 300 s.
-    ("grpc.keepalive_timeout_ms", 20_000),
-    ("grpc.max_reconnect_backoff_ms", 1000),
-]
+BATCHES_IN_FLIGHT, MORE_PER_SERVER, MOST_IN_FLIGHT = 6, 3, 24
+TRIES_AT_A_FAULT = 3
+"""For an error that is no outage. A server that is stopping can give one, so it is not final at once."""
+QUIET_S = 2
 
 
-@dataclass(frozen=True)
-class ServedBackbone:
-    encoder: EncoderCard
-    engine: str
-    batch_size: int
+class ModelChangedError(ServerOutageError):
+    """No server has the version that a slide was begun on, and one has its successor."""
 
 
 class Connection:
-    def __init__(self, address: str) -> None:
-        self.address = address
-        self._client = triton.InferenceServerClient(address, channel_args=CHANNEL_OPTIONS)
-        self._slots = SharedSlots(self._client, address)
+    """Threads may share it. Without progress for `wait_s`, a call ends in `ServerOutageError`."""
+
+    def __init__(
+        self,
+        addresses: str | Sequence[str],
+        tls: Tls | None = None,
+        wait_s: float = contract.WAIT_S,
+        urgent: bool = False,
+    ) -> None:
+        self._addresses = ",".join([addresses] if isinstance(addresses, str) else addresses)
+        self._fleet, self._wait_s = Fleet(self._addresses.split(","), tls), wait_s
+        self._priority = contract.URGENT if urgent else contract.BULK
+        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._load: Counter[Endpoint] = Counter()
+        self._current: Served | None = None
+        self._last_answer, self._is_waiting = 0.0, False
 
     def close(self) -> None:
-        self._slots.close()
-        self._client.close()
+        self._closed.set()
+        self._fleet.close()
 
-    def is_ready(self) -> bool:
-        try:
-            return bool(self._client.is_server_ready(client_timeout=METADATA_TIMEOUT_S))
-        except InferenceServerException:
-            return False
+    def served(self) -> Served:
+        """The version for new work: the last one used while any server has it, and then its successor."""
+        return self._patiently(self.served_now, self._closed)
 
-    def card(self) -> ModelCard:
-        text = self._required(self._config(contract.ENSEMBLE), contract.CARD_PARAMETER)
-        return ModelCard.parse(text, f"The model card at {self.address}", ServerError)
-
-    def backbone(self) -> ServedBackbone:
-        config = self._config(contract.BACKBONE)
-        text = self._required(config, contract.ENCODER_PARAMETER)
-        encoder = EncoderCard.parse(text, f"The encoder card at {self.address}", ServerError)
-        engine = parameter(config, contract.ENGINE_PARAMETER) or f"triton-{config.backend}"
-        preferred = contract.GPU_CHUNK if engine in contract.GPU_ENGINES else BATCH_SIZE
-        fitting = max(1, BATCH_BYTES // (3 * encoder.input_px**2))
-        return ServedBackbone(encoder, engine, min(preferred, fitting, config.max_batch_size))
+    def served_now(self) -> Served:
+        """`served`, without waiting."""
+        with self._lock:
+            earlier = self._current
+            self._current = self._next_version(earlier) if earlier else self._first_version()
+            if earlier != self._current:
+                if earlier:
+                    metrics.mark_version(earlier, in_use=False)
+                metrics.mark_version(self._current, in_use=True)
+            return self._current
 
     def stream(
-        self, model: str, batches: Iterable[Pixels], outputs: Sequence[str]
+        self, model: str, batches: Iterable[Pixels], outputs: Sequence[str], version: Served | None = None
     ) -> Generator[dict[str, Floats], None, None]:
-        """Yield `outputs` for each batch in order, with a bounded number of batches in flight."""
-        return in_order(lambda tiles: self._send(model, tiles, outputs), batches, BATCHES_IN_FLIGHT)
+        """Yield `outputs` for each batch in order, all from one version, with a bounded number in flight."""
+        version, given_up = version or self.served(), threading.Event()
+        more = MORE_PER_SERVER * max(0, len(self._able(version, model)) - 1)
+        window = min(BATCHES_IN_FLIGHT + more, MOST_IN_FLIGHT)
+        pool = ThreadPoolExecutor(window)
 
-    def _send(self, model: str, tiles: Pixels, outputs: Sequence[str]) -> Future[dict[str, Floats]]:
-        future: Future[dict[str, Floats]] = Future()
+        def send(tiles: Pixels) -> dict[str, Floats]:
+            return self._patiently(partial(self._send, version, model, tiles, outputs), given_up)
 
-        def request(slot: Slot | None) -> None:
-            tensor = triton.InferInput(contract.TILES, list(tiles.shape), "UINT8")
-            if slot:
-                tensor.set_shared_memory(slot.name, tiles.nbytes)
-            else:
-                tensor.set_data_from_numpy(tiles)
-            requested = [triton.InferRequestedOutput(name) for name in outputs]
-            call = self._client.async_infer(
-                model, [tensor], partial(receive, slot), outputs=requested, client_timeout=INFERENCE_TIMEOUT_S
-            )
-            if not slot:  # Frees the server of a batch that was given up. A slot is free only once it is answered.
-                future.add_done_callback(lambda _: call.cancel())
-
-        def receive(slot: Slot | None, result: Any, error: InferenceServerException | None) -> None:
-            if slot and error is None:
-                self._slots.release(slot)
-            if slot and error is not None and "shared memory" in error.message():  # The server was restarted.
-                request(None)
-            elif future.set_running_or_notify_cancel():
-                self._settle(future, result, error, outputs, len(tiles))
-
-        request(self._slots.fill(tiles))
-        return future
-
-    def _settle(
-        self,
-        future: Future[dict[str, Floats]],
-        result: Any,
-        error: InferenceServerException | None,
-        outputs: Sequence[str],
-        rows: int,
-    ) -> None:
-        if error is not None:
-            future.set_exception(self._explain(error))
-            return
-        arrays = {name: result.as_numpy(name) for name in outputs}
-        if all(array is not None and len(array) == rows for array in arrays.values()):
-            future.set_result(arrays)
-        else:
-            future.set_exception(ServerError(f"{self.address} left out some outputs; export the model again."))
-
-    def _config(self, model: str) -> Any:
         try:
-            return self._client.get_model_config(model, client_timeout=METADATA_TIMEOUT_S).config
-        except InferenceServerException as error:
-            raise self._explain(error) from error
+            yield from in_order(lambda tiles: pool.submit(send, tiles), batches, window)
+        finally:
+            given_up.set()
+            pool.shutdown(wait=False)
 
-    def _required(self, config: Any, name: str) -> str:
-        value = parameter(config, name)
-        if value is None:
-            raise self._not_ours()
-        return value
+    def _send(self, version: Served, model: str, tiles: Pixels, outputs: Sequence[str]) -> dict[str, Floats]:
+        with self._lock:
+            if not (able := self._able(version, model)):
+                if model != contract.BACKBONE and self._next_version(version) != version:
+                    raise ModelChangedError(f"The model at {self._addresses} keeps changing; score again.")
+                raise self._why_none()
+            endpoint = min(able, key=self._load.__getitem__)
+            self._load[endpoint] += 1
+        try:
+            reply = endpoint.infer(able[endpoint], model, tiles, outputs, self._priority)
+        except ServerError:
+            metrics.RETRIES.labels("triton").inc()
+            raise
+        finally:
+            with self._lock:
+                self._load -= Counter([endpoint])
+        self._last_answer = time.monotonic()
+        return reply
 
-    def _not_ours(self) -> ServerError:
-        return ServerError(f"{self.address} serves no siteblind model; serve a repository from `siteblind export`.")
+    def _sessions(self) -> dict[Endpoint, Session]:
+        return {endpoint: session for endpoint in self._fleet.endpoints if (session := endpoint.session)}
 
-    def _explain(self, error: InferenceServerException) -> ServerError:
-        if error.status() == "StatusCode.NOT_FOUND" or "unknown model" in error.message():
-            return self._not_ours()
-        if error.status() in ("StatusCode.UNAVAILABLE", "StatusCode.DEADLINE_EXCEEDED"):
-            return ServerError(
-                f"Cannot reach Triton at {self.address}; check the address (HOST:PORT of its gRPC port), "
-                "or start it with `siteblind serve`."
+    def _able(self, version: Served, model: str) -> dict[Endpoint, Session]:
+        return {
+            each: session for each, session in self._sessions().items() if session.served.can_answer(version, model)
+        }
+
+    def _first_version(self) -> Served:
+        """That of the first server that answers, in the order given."""
+        endpoints = self._fleet.endpoints
+        for endpoint in endpoints:
+            if session := endpoint.session:
+                return session.served
+            if not endpoint.fault:
+                raise _UndecidedError(f"Triton at {endpoint.address} does not answer; check the address.")
+        # At first contact, the wrong kind of server is a mistake that waiting will not mend.
+        faults = [fault for each in endpoints if (fault := each.fault) and not isinstance(fault, ServerOutageError)]
+        raise ServerError(str(faults[0])) if faults else self._why_none()
+
+    def _next_version(self, earlier: Served) -> Served:
+        versions = [session.served for session in self._sessions().values()]
+        if earlier in versions:
+            return earlier
+        is_settled = all(each.session or each.fault for each in self._fleet.endpoints)
+        if is_settled and (successors := [version for version in versions if version.can_replace(earlier)]):
+            return successors[0]
+        raise self._why_none()
+
+    def _why_none(self) -> ServerOutageError:
+        if any(not (each.session or each.fault) for each in self._fleet.endpoints):
+            return _UndecidedError(f"Triton at {self._addresses} does not answer; see its log.")
+        if self._sessions():
+            return ServerOutageError(f"{self._addresses} now serves another kind of model or engine; start again.")
+        faults = [str(endpoint.fault) for endpoint in self._fleet.endpoints]
+        return ServerOutageError(faults[0] if faults else f"Cannot reach {self._addresses}; check the host's name.")
+
+    def _patiently(self, attempt: Callable[[], Result], given_up: threading.Event) -> Result:
+        start, faults = time.monotonic(), 0
+
+        def stop(state: tenacity.RetryCallState) -> bool:
+            nonlocal faults
+            error, waited = (
+                state.outcome and state.outcome.exception(),
+                time.monotonic() - max(start, self._last_answer),
             )
-        return ServerError(f"Triton at {self.address} failed ({error.message()}); see its log.")
+            faults += not isinstance(error, ServerOutageError)
+            if given_up.is_set() or self._closed.is_set() or isinstance(error, ModelChangedError):
+                return True
+            if QUIET_S < waited < self._wait_s and not self._is_waiting:
+                self._is_waiting = True
+                log.warning("%s Waiting up to %.0f s.", error, self._wait_s)
+            # However short the wait, a server gets the time to give its first answer.
+            limit = max(self._wait_s, 15) if isinstance(error, _UndecidedError) else self._wait_s
+            return faults >= TRIES_AT_A_FAULT or waited >= limit
+
+        result = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(ServerError),
+            wait=tenacity.wait_random_exponential(0.005, max=1),
+            stop=stop,
+            reraise=True,
+        )(attempt)
+        self._is_waiting = False
+        return result
+
+
+class _UndecidedError(ServerOutageError):
+    """A server has been asked what it serves, and has yet to answer."""

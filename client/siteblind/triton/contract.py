@@ -38,6 +38,16 @@ REJECTED_PARAMETER = "siteblind_rejected_engines"
 ENGINE_CHOICE_PARAMETER = "siteblind_engine_choice"
 """Set by `siteblind export` to the engines that may be used."""
 
+INSTANCE_PARAMETER = "siteblind_instance"
+"""Set by `siteblind serve`, anew at each start. A request that names another is refused, with `OTHER_INSTANCE`."""
+OTHER_INSTANCE = "meant for an earlier start of this server"
+
+# Scheduling
+URGENT, BULK = 1, 2
+QUEUED_REQUESTS = 64
+"""At each priority. Beyond that a request is refused, and its client waits."""
+WAIT_S = 120
+
 EngineChoice: TypeAlias = Literal[
     "auto",
     "onnxruntime",
@@ -56,6 +66,7 @@ GPU_ENGINES = ("onnxruntime-cuda", "pytorch-bf16", "pytorch-fp8", "tensorrt-fp16
 
 GRPC_PORT = 8001
 METRICS_PORT = 8002
+GATEWAY_METRICS_PORT = 8003
 LOOPBACK = "127.0.0.1"
 
 

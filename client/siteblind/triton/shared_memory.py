@@ -31,7 +31,8 @@ class SharedSlots:
         self._client, self._lock = client, threading.Lock()
         self._idle: list[Slot] = []
         self._names: list[str] = []
-        self.is_usable = FOLDER.is_dir() and address.startswith(("127.", "localhost:", "[::1]:"))
+        self._is_closed = False
+        self.is_usable = FOLDER.is_dir() and address.startswith(("127.", "[::1]:"))
 
     def fill(self, tiles: Pixels) -> Slot | None:
         with self._lock:
@@ -44,14 +45,16 @@ class SharedSlots:
         return slot
 
     def release(self, slot: Slot) -> None:
-        """Only once the server has answered: until then it may still read the slot."""
+        """Once its request has ended. If that was in failure, close first: the server may still read the slot."""
         with self._lock:
             self._idle.append(slot)
+        if self._is_closed:
+            self.close()
 
     def close(self) -> None:
-        """A slot with a request under way stays registered, for the next client to clear."""
-        with self._lock, suppress(InferenceServerException):
-            self.is_usable, idle, self._idle = False, self._idle, []
+        """A slot that cannot be taken back stays registered, for the next client to clear."""
+        with self._lock, suppress(InferenceServerException, ValueError):
+            self.is_usable, self._is_closed, idle, self._idle = False, True, self._idle, []
             for slot in idle:
                 self._client.unregister_system_shared_memory(slot.name, client_timeout=TIMEOUT_S)
 
@@ -68,7 +71,7 @@ class SharedSlots:
             finally:
                 os.close(descriptor)
                 (FOLDER / name).unlink()  # Both sides have it mapped; without a name it cannot outlive them.
-        except (OSError, InferenceServerException):
+        except (OSError, InferenceServerException, ValueError):
             self.is_usable = False
             return None
         self._names.append(name)

@@ -1,40 +1,40 @@
 """Tiles to features on a served encoder, from slides or from patch files."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from siteblind.aliases import Floats, Integers, Pixels
-from siteblind.card import Tiling
+from siteblind import metrics
+from siteblind.aliases import Floats, Integers, Pixels, Progress
 from siteblind.choices import Colour, Stain
 from siteblind.errors import SlideError
 from siteblind.inference import infer_slide, require_finite
 from siteblind.pipeline import map_in_threads
 from siteblind.slides.image_source import ImageSource
 from siteblind.slides.slide import resample
+from siteblind.station import Station, Workplace
 from siteblind.tiler.colour import Recolour
 from siteblind.tiler.job import TilingJob
-from siteblind.tiler.process import Tilers
 from siteblind.triton import contract
-from siteblind.triton.connection import Connection
+from siteblind.triton.served import Served
 from siteblind_training.building.sources import Source
 
 FIELD_TOLERANCE = 0.03
 
 
 class Extractor:
-    def __init__(self, connection: Connection) -> None:
-        self._connection, self.backbone = connection, connection.backbone()
+    """Keeps to the encoder and engine that it first finds, so that a cohort's features are all alike."""
 
-    def job(self, source: Source, tiling: Tiling, sample: int | None, seed: int) -> TilingJob:
-        size = (self.backbone.encoder.input_px, self.backbone.batch_size)
-        return TilingJob(source.path, tiling, *size, source.mpp, source.mask, sample, seed)
+    def __init__(self, workplace: Workplace) -> None:
+        self.workplace, self._version = workplace, workplace.served()
+        self.backbone = self._version.backbone
 
-    def of_slide(self, tiler: Tilers, job: TilingJob) -> tuple[Integers, Floats]:
+    def of_slide(self, job: TilingJob) -> tuple[Integers, Floats]:
         """Coordinates and features, in the grid's order."""
-        job = replace(job, input_px=self.backbone.encoder.input_px, batch_size=self.backbone.batch_size)
-        found = infer_slide(tiler, self._connection, job, contract.BACKBONE, [contract.FEATURES])
+        found = infer_slide(self.workplace, self._version, job, contract.BACKBONE, [contract.FEATURES])
         if not len(found.coords):
             raise SlideError("It has no usable tissue; check the slide, or give a mask.")
         order = np.lexsort(found.coords.T)
@@ -44,24 +44,34 @@ class Extractor:
         self, patches: list[Source], field: float, colour: Colour, stain: Stain | None
     ) -> tuple[Floats, dict[int, str]]:
         """Features of the sound patches in order, and by line what is wrong with the others."""
-        faults: dict[int, str] = {}
+        read = partial(_read_patch, field=field, input_px=self.backbone.encoder.input_px, colour=colour, stain=stain)
+        patches = [replace(patch, path=patch.path.absolute()) for patch in patches]
+        features, faults = self.workplace.call(partial(_infer_patches, self._version, patches, read))
+        metrics.count_tiles(len(features), {})
+        return features, faults
 
-        def read(batch: list[Source]) -> Pixels:
-            tiles = []
-            for patch in batch:
-                try:
-                    tiles.append(_read_patch(patch, field, self.backbone.encoder.input_px, colour, stain))
-                except SlideError as error:
-                    faults[patch.line] = str(error)
-            return np.array(tiles, np.uint8)
 
-        size = self.backbone.batch_size
-        batches = filter(len, map_in_threads(read, (patches[at : at + size] for at in range(0, len(patches), size))))
-        features = [np.empty((0, self.backbone.encoder.width), np.float32)]
-        for reply in self._connection.stream(contract.BACKBONE, batches, [contract.FEATURES]):
-            require_finite(reply)
-            features.append(reply[contract.FEATURES])
-        return np.concatenate(features), faults
+def _infer_patches(
+    version: Served, patches: list[Source], read: Callable[[Source], Pixels], station: Station, progress: Progress
+) -> tuple[Floats, dict[int, str]]:
+    faults: dict[int, str] = {}
+
+    def read_batch(batch: list[Source]) -> Pixels:
+        tiles = []
+        for patch in batch:
+            try:
+                tiles.append(read(patch))
+            except SlideError as error:
+                faults[patch.line] = str(error)
+        return np.array(tiles, np.uint8)
+
+    size = version.backbone.batch_size
+    batches = filter(len, map_in_threads(read_batch, (patches[at : at + size] for at in range(0, len(patches), size))))
+    features = [np.empty((0, version.backbone.encoder.width), np.float32)]
+    for reply in station.connection.stream(contract.BACKBONE, batches, [contract.FEATURES], version):
+        require_finite(reply)
+        features.append(reply[contract.FEATURES])
+    return np.concatenate(features), faults
 
 
 def first_patch(patches: list[Source]) -> tuple[int, float | None]:

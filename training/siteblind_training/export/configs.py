@@ -4,6 +4,7 @@ from tritonclient.grpc import model_config_pb2 as schema
 
 from siteblind.card import EncoderCard, ModelCard
 from siteblind.triton import contract
+from siteblind.triton.repository import bound_queue
 
 
 def backbone_config(encoder: EncoderCard, engine: contract.EngineChoice) -> schema.ModelConfig:
@@ -11,6 +12,7 @@ def backbone_config(encoder: EncoderCard, engine: contract.EngineChoice) -> sche
     config = _onnx_model(contract.BACKBONE, _tiles(encoder), outputs)
     config.parameters[contract.ENCODER_PARAMETER].string_value = encoder.model_dump_json()
     config.parameters[contract.ENGINE_CHOICE_PARAMETER].string_value = engine
+    bound_queue(config)
     return config
 
 

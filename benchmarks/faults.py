@@ -1,0 +1,15 @@
+"""The fault run at full length, on the starter model."""
+
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from siteblind_training import cached_repository
+from tests.fault_run import fault_run
+from tests.test_pacs_objects import content
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        reports, faults = fault_run(Path(folder), cached_repository(), 100, engine="auto", pause_s=3)
+    outcomes = Counter(tuple(content(report)["Outcome"] for report in own) for own in reports.values())
+    print(f"Stopped or killed: {dict(faults)}\nSlides by their reports: {dict(outcomes)}")

@@ -1,0 +1,67 @@
+"""The gateway beside `score`, on the same slides and server. The PACS and the sender share the machine's cores."""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+import pydicom
+
+from benchmarks.slides import slide
+from siteblind import ResultFolder
+from siteblind_deploy import local_triton
+from siteblind_training import cached_repository
+from tests.services import Gateway, Orthanc, metric, storescu
+from tests.support import run, wait_until
+
+
+def copy_as(series: str, source: Path, folder: Path) -> list[Path]:
+    (folder / series).mkdir(parents=True)
+    for number, file in enumerate(sorted(source.iterdir())):
+        dataset = pydicom.dcmread(file)
+        dataset.update({"StudyInstanceUID": f"{series}.2", "SeriesInstanceUID": series})
+        dataset.SOPInstanceUID = dataset.file_meta.MediaStorageSOPInstanceUID = f"{series}.9.{number}"
+        dataset.save_as(folder / series / file.name)
+    return sorted((folder / series).iterdir())
+
+
+def by_score(folder: Path, address: str) -> float:
+    start = time.perf_counter()
+    run("score", folder / "slides", "--server", address, "--out", folder / "out")
+    return sum(record.tiles for record in ResultFolder(folder / "out").records()) / (time.perf_counter() - start)
+
+
+def by_gateway(folder: Path, address: str, slides: dict[str, list[Path]], is_polled: bool) -> float:
+    """From the first byte sent, or the gateway's start if it polls, until the PACS has the last report."""
+    folder.mkdir()
+    with Orthanc(folder) as orthanc:
+        for files in slides.values() if is_polled else ():
+            orthanc.put(files)
+        pacs = orthanc.web_settings(poll_s=30) if is_polled else {"dicom": orthanc.peer}
+        settings = {"pacs": {"main": pacs}, "intake": {"quiet_s": 3}}
+        port = [] if is_polled else ["--dicom-port", orthanc.gateway_port]
+        with Gateway(folder, settings, "--server", address, *port) as gateway:
+            start = time.perf_counter()
+            for files in () if is_polled else slides.values():
+                storescu(orthanc.gateway_port, files, "-xy", "--max-send-pdu", 131072).check_returncode()
+            wait_until(lambda: gateway.log.read_text().count(": delivered") == len(slides), 3600, 0.1)
+            return metric(gateway.metrics_port, "siteblind_tiles", outcome="scored") / (time.perf_counter() - start)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--slides", type=int, default=6)
+    parser.add_argument("--side", type=int, default=24_576, help="of each 40x slide, in pixels")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name, local_triton(cached_repository()) as triton:
+        folder, source = Path(name), slide("dicom", 40, options.side)
+        slides = {f"1.2.{n}": copy_as(f"1.2.{n}", source, folder / "slides") for n in range(options.slides)}
+        alone = by_score(folder, triton.address)
+        print(f"\n{options.slides} slides of {options.side:,} px, tiles/s\n  score    {alone:6.1f}", flush=True)
+        for route in ("C-STORE", "DICOMweb"):
+            speed = by_gateway(folder / route, triton.address, slides, route == "DICOMweb")
+            print(f"  {route:8} {speed:6.1f}  {speed / alone:.0%}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

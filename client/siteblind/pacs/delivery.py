@@ -1,0 +1,63 @@
+"""Stores a result's objects in a PACS, by C-STORE or by STOW-RS."""
+
+from collections.abc import Sequence
+from contextlib import closing
+
+from pydicom import Dataset
+from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pynetdicom import AE
+from pynetdicom.association import Association
+from pynetdicom.status import code_to_category
+
+from siteblind.errors import PacsError, PacsOutageError
+from siteblind.pacs.config import Pacs, Peer
+
+CONNECT_S, ANSWER_S = 10, 120
+OUT_OF_RESOURCES = range(0xA700, 0xA800)
+
+
+def deliver(datasets: Sequence[Dataset], pacs: Pacs, own_title: str) -> None:
+    """An object that the PACS refuses does not hold back the others."""
+    if pacs.dicom is None:
+        with closing(pacs.web()) as web:
+            refused = [dataset for dataset in datasets if not web.store(dataset)]
+    else:
+        association = _associate(datasets, pacs.dicom, pacs, own_title)
+        try:
+            refused = [dataset for dataset in datasets if not _store(association, dataset)]
+        finally:
+            association.release()
+    if refused:
+        names = ", ".join(dataset.SOPClassUID.name for dataset in refused)
+        raise PacsError(f"The PACS refused {names}; allow that there, or leave it out of `objects`.")
+
+
+def _associate(datasets: Sequence[Dataset], peer: Peer, pacs: Pacs, own_title: str) -> Association:
+    entity = AE(own_title)
+    entity.connection_timeout, entity.dimse_timeout, entity.network_timeout = CONNECT_S, ANSWER_S, ANSWER_S
+    for dataset in datasets:
+        entity.add_requested_context(dataset.SOPClassUID, [ExplicitVRLittleEndian, ImplicitVRLittleEndian])
+    tls = (pacs.dicom_tls.files.client_context(), peer.host) if pacs.dicom_tls else None
+    unreachable = PacsOutageError(f"Cannot reach {peer.ae_title} at {peer.host}:{peer.port}; check that, and its TLS.")
+    try:
+        association = entity.associate(peer.host, peer.port, ae_title=peer.ae_title, tls_args=tls)
+    except OSError:
+        raise unreachable from None
+    if association.is_rejected:
+        raise PacsOutageError(f"{peer.ae_title} rejects the association; register {own_title} there.")
+    if not (association.is_established or association.rejected_contexts):
+        raise unreachable
+    return association
+
+
+def _store(association: Association, dataset: Dataset) -> bool:
+    if dataset.SOPClassUID not in (context.abstract_syntax for context in association.accepted_contexts):
+        return False
+    try:
+        status = association.send_c_store(dataset).get("Status")
+    except RuntimeError:  # The association has ended.
+        status = None
+    if status is None or status in OUT_OF_RESOURCES:
+        raise PacsOutageError("The PACS broke off, or is out of room; see its log.")
+    # 0111, duplicate instance, is how some say that an earlier try got through.
+    return status == 0x0111 or code_to_category(status) in ("Success", "Warning")

@@ -1,0 +1,99 @@
+"""Carries out a job: scores the slide, keeps its embeddings, and leaves the DICOM objects in the outbox."""
+
+from pathlib import Path
+from typing import Any
+
+from siteblind import metrics
+from siteblind.errors import PacsError, SiteblindError, SlideError
+from siteblind.files import atomic_files, sync, write_text
+from siteblind.pacs.config import Config
+from siteblind.pacs.faults import persistently
+from siteblind.pacs.inbox import Inbox
+from siteblind.pacs.jobs import Outcome, Request
+from siteblind.pacs.models import ServedModel
+from siteblind.pacs.objects.result import result_objects
+from siteblind.pacs.state import State
+from siteblind.results.hdf5 import write_hdf5
+from siteblind.results.record import SlideResult
+from siteblind.slides.dicom_headers import read_header
+from siteblind.slides.location import ReceivedSeries, WebSeries
+
+
+class Examiner:
+    def __init__(self, config: Config, state: State, models: dict[str, ServedModel]) -> None:
+        self._config, self._state, self._models, self._inbox = config, state, models, Inbox(state.inbox)
+
+    def examine(self, job: str, request: Request) -> Outcome:
+        if request.model is None:
+            metrics.SLIDES.labels("skipped", request.site).inc()
+            return Outcome(status="skipped")
+        if request.model not in self._models or request.pacs not in self._config.pacs:
+            raise SiteblindError("Its model or PACS is no longer in the config; retry it to route it anew.")
+        series = self._series(request)
+        header = persistently(job, lambda: _finest_header(series))
+        result = self._result(job, self._models[request.model], request, series)
+        with metrics.STAGES.labels("write").time():
+            objects = result_objects(header, result, request.enlargement, self._config.pacs[request.pacs].objects)
+            persistently(job, lambda: self._keep(job, result, objects))
+        metrics.count_slide(record := result.record, request.site)
+        assert result.card
+        return Outcome(
+            status=record.status,
+            error=record.error,
+            tiles=record.tiles,
+            model_name=record.model.name,
+            model_id=record.model.id,
+            adaptor_sha256=result.card.adaptor_sha256,
+            encoder_sha256=result.card.encoder.weights_sha256 if result.card.encoder else None,
+            engine=record.provenance.engine,
+            objects={kind: str(dataset.SOPInstanceUID) for kind, dataset in objects.items()},
+        )
+
+    def _series(self, request: Request) -> ReceivedSeries | WebSeries:
+        if request.via == "dicomweb":
+            return WebSeries(request.series, request.study, request.instances, self._config.pacs[request.pacs].web())
+        files = [file for instance in request.instances if (file := self._inbox.file_of(request.series, instance))]
+        if len(files) < len(request.instances):
+            raise SiteblindError("Its files were taken out of the inbox; send it again.")
+        return ReceivedSeries(request.series, tuple(files))
+
+    @staticmethod
+    def _result(job: str, model: ServedModel, request: Request, series: ReceivedSeries | WebSeries) -> SlideResult:
+        scorer, fault = persistently(job, model.scorer), request.fault
+        if fault is None:
+            try:
+                with model.turns:
+                    return persistently(job, lambda: scorer.score(series))
+            except SlideError as error:
+                cause, _, remedy = str(error).partition("; ")
+                fault = f"{cause}." if "--" in remedy else str(error)  # A PACS's user has no command line.
+        return persistently(job, lambda: scorer.failure(series, SlideError(fault)))
+
+    def _keep(self, job: str, result: SlideResult, objects: dict[str, Any]) -> None:
+        record, results = result.record, self._state.results
+        if result.tiles and record.geometry:
+            with atomic_files(results / f"{job}.h5") as (staged,):
+                write_hdf5(staged, record, record.geometry, result.tiles)
+        write_text(results / f"{job}.json", record.to_json())
+        for kind, dataset in objects.items():
+            with atomic_files(outbox_file(self._state, job, kind)) as (staged,):
+                dataset.save_as(staged, enforce_file_format=True)
+        for folder in (results, self._state.outbox):
+            sync(folder)
+
+
+def outbox_file(state: State, job: str, kind: str) -> Path:
+    return state.outbox / f"{job}.{kind}.dcm"
+
+
+def _finest_header(series: ReceivedSeries | WebSeries) -> Any:
+    if isinstance(series, ReceivedSeries):
+        return read_header(series.files[0])
+    try:
+        headers = series.pacs.headers(series.study, series.uid)
+    finally:
+        series.pacs.close()
+    for header in headers:
+        if header.SOPInstanceUID == series.instances[0]:
+            return header
+    raise PacsError("The PACS no longer has all of the series; store it there again.")

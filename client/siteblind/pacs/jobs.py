@@ -1,0 +1,203 @@
+"""The record of jobs, in DBOS's database. It is the queue, the memory of what was scored, and the audit trail."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import count
+from typing import Any, Literal, TypeAlias
+
+from dbos import DBOSClient, DBOSPortableJSONSerializer, WorkflowStatus
+from sqlalchemy.exc import SQLAlchemyError
+
+from siteblind.documents import Document
+from siteblind.errors import SiteblindError
+from siteblind.pacs.state import DATABASE_VARIABLE, State
+
+APPLICATION, VERSION = "siteblind", "1"
+"""DBOS resumes only jobs of the same version, so this is the format's, not the release's."""
+SCORE, DELIVER, ASK = "score", "deliver", "ask"
+"""Each a workflow and its queue."""
+DELIVERY = "-delivery"
+UNFINISHED = ["ENQUEUED", "PENDING"]
+SET_ASIDE = ["ERROR", "MAX_RECOVERY_ATTEMPTS_EXCEEDED", "CANCELLED"]
+PAGE = 500
+
+JobState: TypeAlias = Literal["queued", "scoring", "delivering", "delivered", "skipped", "set_aside"]
+
+
+class Request(Document):
+    """It names a slide by UIDs alone."""
+
+    series: str
+    study: str
+    pacs: str
+    via: Literal["dicom", "dicomweb"]
+    site: str
+    stamp: str
+    """Changes when the series or the rules do."""
+    model: str | None = None
+    """The config's name for it. None if no rule matches."""
+    instances: tuple[str, ...] = ()
+    enlargement: float | None = None
+    fault: str | None = None
+
+
+class Outcome(Document):
+    status: Literal["scored", "no_tissue", "failed", "skipped"]
+    error: str | None = None
+    tiles: int = 0
+    model_name: str | None = None
+    model_id: str | None = None
+    adaptor_sha256: str | None = None
+    encoder_sha256: str | None = None
+    engine: str | None = None
+    objects: dict[str, str] | None = None
+    """The SOP Instance UID of each kind of object."""
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    state: JobState
+    request: Request
+    outcome: Outcome | None
+    problem: str | None
+    """Why it was set aside."""
+    created: datetime
+    updated: datetime
+    worker: str | None
+
+    @property
+    def is_finished(self) -> bool:
+        return self.state in ("delivered", "skipped", "set_aside")
+
+    @property
+    def is_answered(self) -> bool:
+        """The PACS has a score, or word that there is no tissue."""
+        return self.state == "delivered" and self.outcome is not None and self.outcome.status != "failed"
+
+
+class Jobs:
+    """A series' jobs are numbered from 1. Workers that decide alike submit the same id, which makes one job."""
+
+    def __init__(self, state: State) -> None:
+        try:
+            self._client = DBOSClient(
+                system_database_url=state.database_url,
+                serializer=DBOSPortableJSONSerializer(),
+                application_name=APPLICATION,
+                retry_connection_errors=False,
+            )
+        except SQLAlchemyError as error:
+            raise unreachable_database(error) from None
+
+    def close(self) -> None:
+        self._client.destroy()
+
+    def is_reachable(self) -> bool:
+        try:
+            self._client.check_connection()
+        except SQLAlchemyError:
+            return False
+        return True
+
+    def submit(self, request: Request, number: int) -> str:
+        job, is_pushed = f"{request.series}-{number}", request.via == "dicom"
+        # A slide that was sent goes ahead of a backlog that polling found.
+        options = {"workflow_id": job, "queue_partition_key": request.model or "-", "priority": 1 if is_pushed else 2}
+        self._enqueue(SCORE, options, request.model_dump(mode="json"))
+        return job
+
+    def ask(self, pacs: str, study: str | None, series: str, again: bool) -> str:
+        """Have a gateway look at a series: in the PACS if there is a `study`, or else in the inbox."""
+        return self._enqueue(ASK, {}, pacs, study, series, again)
+
+    def answer(self, asked: str) -> str | None:
+        (row,) = self._client.list_workflows(workflow_ids=[asked])
+        if row.status in SET_ASIDE:
+            raise SiteblindError(_problem(row))
+        return row.output
+
+    def resume(self, job: Job) -> None:
+        self._client.resume_workflow(job.id + (DELIVERY if job.state == "delivering" else ""))
+
+    def history(self, series: str) -> list[Job]:
+        jobs: list[Job] = []
+        while job := self.get(f"{series}-{len(jobs) + 1}"):
+            jobs.append(job)
+        return jobs
+
+    def get(self, job: str) -> Job | None:
+        rows = {row.workflow_id: row for row in self._client.list_workflows(workflow_ids=[job, job + DELIVERY])}
+        return _job(rows[job], rows.get(job + DELIVERY)) if job in rows and rows[job].name == SCORE else None
+
+    def newest_first(self) -> Iterator[Job]:
+        until = datetime.now(UTC).isoformat()  # Or a job that arrives meanwhile would shift the pages.
+        for offset in count(0, PAGE):
+            rows = self._client.list_workflows(name=SCORE, sort_desc=True, limit=PAGE, offset=offset, end_time=until)
+            if not rows:
+                return
+            sent = self._client.list_workflows(workflow_ids=[row.workflow_id + DELIVERY for row in rows])
+            by_id = {row.workflow_id: row for row in sent}
+            yield from (_job(row, by_id.get(row.workflow_id + DELIVERY)) for row in rows)
+
+    def unfinished(self) -> dict[str, tuple[JobState, datetime]]:
+        """By series, with the time since which each has been at that stage."""
+        rows = self._brief(name=[SCORE, DELIVER], status=UNFINISHED)
+        return {series_of(row.workflow_id): (_stage(row), _time(row.created_at)) for row in rows}
+
+    def count_set_aside(self) -> int:
+        """Those that no later job has taken over from."""
+        ids = [row.workflow_id.split("-") for row in self._brief(name=[SCORE, DELIVER], status=SET_ASIDE)]
+        later = [f"{series}-{int(number) + 1}" for series, number, *_ in ids]
+        pages = (later[start : start + PAGE] for start in range(0, len(later), PAGE))
+        return len(later) - sum(len(self._brief(workflow_ids=page)) for page in pages)
+
+    def _brief(self, **filters: Any) -> list[WorkflowStatus]:
+        return self._client.list_workflows(load_input=False, load_output=False, **filters)
+
+    def _enqueue(self, name: str, options: dict[str, Any], *arguments: object) -> str:
+        named: Any = {"workflow_name": name, "queue_name": name, "app_version": VERSION, **options}
+        return self._client.enqueue(named, *arguments).get_workflow_id()
+
+
+def series_of(job: str) -> str:
+    return job.partition("-")[0]
+
+
+def unreachable_database(error: Exception) -> SiteblindError:
+    """Without the library's message, which can quote the URL's password."""
+    return SiteblindError(f"Cannot open the jobs database ({type(error).__name__}); check {DATABASE_VARIABLE}.")
+
+
+def _job(scoring: WorkflowStatus, delivery: WorkflowStatus | None) -> Job:
+    last, outcome = delivery or scoring, scoring.output and Outcome.model_validate(scoring.output)
+    assert scoring.input is not None
+    return Job(
+        id=scoring.workflow_id,
+        state="skipped" if outcome and outcome.status == "skipped" else _stage(last),
+        request=Request.model_validate(scoring.input["args"][0]),
+        outcome=outcome,
+        problem=_problem(last) if last.status in SET_ASIDE else None,
+        created=_time(scoring.created_at),
+        updated=_time(last.updated_at),
+        worker=last.executor_id,
+    )
+
+
+def _stage(row: WorkflowStatus) -> JobState:
+    if row.status in SET_ASIDE:
+        return "set_aside"
+    if row.name == DELIVER:
+        return "delivered" if row.status == "SUCCESS" else "delivering"
+    return "queued" if row.status == "ENQUEUED" else "scoring"
+
+
+def _problem(row: WorkflowStatus) -> str:
+    if row.status == "MAX_RECOVERY_ATTEMPTS_EXCEEDED":
+        return "The gateway stopped again and again while it had this slide; see its log."
+    return str(getattr(row.error, "message", row.error))
+
+
+def _time(milliseconds: int | None) -> datetime:
+    return datetime.fromtimestamp((milliseconds or 0) // 1000, UTC)

@@ -1,0 +1,63 @@
+"""The heatmap as a fractional segmentation: a segment for each class, and a pixel for each tile."""
+
+import highdicom as hd
+import numpy as np
+from pydicom.sr.coding import Code
+
+from siteblind.pacs.objects.placement import in_millimetres
+from siteblind.pacs.objects.subject import MAKER, Subject, class_code, line
+from siteblind.results.palette import class_colours
+from siteblind.results.record import TileResults
+from siteblind.tiler.job import Geometry
+
+TISSUE = Code("85756007", "SCT", "Tissue")
+ARTIFICIAL_INTELLIGENCE = Code("123110", "DCM", "Artificial Intelligence")
+FRAME_PX = 256
+
+
+def segmentation(subject: Subject, geometry: Geometry, tiles: TileResults) -> hd.seg.Segmentation:
+    """Where nothing was scored, every class is 0."""
+    source, size = subject.source, np.array([geometry.tile_width, geometry.tile_height])
+    columns, rows = (geometry.width, geometry.height) // size
+    grid = np.zeros((1, rows, columns, tiles.probabilities.shape[1]), np.float32)
+    column, row = (tiles.coords // size).T
+    grid[0, row, column] = tiles.probabilities.clip(0, 1)
+    measures = source.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0]
+    spacing = (geometry.tile_height * geometry.mpp_y / 1000, geometry.tile_width * geometry.mpp_x / 1000)
+    first_centre = in_millimetres(source, size[None] / 2)[0].tolist()
+    dataset = hd.seg.Segmentation(
+        source_images=[source],
+        pixel_array=grid,
+        segmentation_type="FRACTIONAL",
+        fractional_type="PROBABILITY",
+        segment_descriptions=_segments(subject),
+        pixel_measures=hd.PixelMeasuresSequence(spacing, measures.get("SliceThickness") or 0.001),
+        plane_positions=[hd.PlanePositionSequence("SLIDE", first_centre, (1, 1))],
+        tile_pixel_array=True,
+        tile_size=(min(rows, FRAME_PX), min(columns, FRAME_PX)),
+        dimension_organization_type="TILED_SPARSE",  # Older readers know no other kind of segmentation.
+        omit_empty_frames=False,
+        content_label="HEATMAP",
+        content_description=line(subject.record.model.notice),
+        **subject.identifiers("heatmap"),
+    )
+    for item in (*dataset.DimensionOrganizationSequence, *dataset.DimensionIndexSequence):
+        item.DimensionOrganizationUID = subject.uid("dimensions")
+    return subject.finished(dataset, "heatmap")
+
+
+def _segments(subject: Subject) -> list[hd.seg.SegmentDescription]:
+    model, classes = subject.record.model, subject.record.classes
+    algorithm = hd.AlgorithmIdentificationSequence(line(model.name), ARTIFICIAL_INTELLIGENCE, model.id, MAKER)
+    return [
+        hd.seg.SegmentDescription(
+            segment_number=number,
+            segment_label=line(name),
+            segmented_property_category=TISSUE,
+            segmented_property_type=class_code("C", name, name),
+            algorithm_type="AUTOMATIC",
+            algorithm_identification=algorithm,
+            display_color=hd.color.CIELabColor.from_rgb(*colour),
+        )
+        for number, (name, colour) in enumerate(zip(classes, class_colours(len(classes)), strict=True), 1)
+    ]

@@ -1,0 +1,91 @@
+"""Decides whether a series needs a job. The inbox, the poller and `siteblind jobs` all come here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, Literal
+
+from siteblind.files import short_digest
+from siteblind.pacs.config import Config
+from siteblind.pacs.jobs import Job, Jobs, Request
+from siteblind.pacs.levels import usable_levels
+from siteblind.pacs.models import ServedModel
+from siteblind.pacs.routing import route
+from siteblind.scoring import card_and_tiling
+
+
+class Verdict(Enum):
+    WAITING = "waiting for a level that the model can use"
+    QUEUED = "queued"
+    ANSWERED = "scored already"
+    UNSCORED = "failed or skipped already"
+    SET_ASIDE = "set aside"
+
+
+@dataclass(frozen=True)
+class Sighting:
+    series: str
+    pacs: str
+    via: Literal["dicom", "dicomweb"]
+    sender: str
+    stamp: object
+    """Changes when the series does."""
+    is_overdue: bool
+    """Nothing has arrived for so long that nothing more will."""
+    headers: Callable[[], list[Any]]
+
+
+class Planner:
+    def __init__(self, config: Config, jobs: Jobs, models: dict[str, ServedModel]) -> None:
+        self._config, self._jobs, self._models = config, jobs, models
+        self._rules = short_digest([rule.model_dump(exclude_defaults=True) for rule in config.rules])
+
+    def model_ids(self) -> dict[str, str | None]:
+        return {name: model.id() for name, model in self._models.items()}
+
+    def consider(self, seen: Sighting, again: bool = False) -> Verdict:
+        """Submits a job if one is due, or if asked to do so `again`. Raises `OutageError` until the model is known."""
+        history, stamp = self._jobs.history(seen.series), short_digest(seen.pacs, seen.stamp, self._rules)
+        if history and not history[-1].is_finished:
+            return Verdict.QUEUED
+        earlier = [] if again else [job for job in history if job.request.pacs == seen.pacs]
+        if same := [job for job in earlier if job.request.stamp == stamp and not self._is_outdated(job)]:
+            return _verdict_of(same[-1])
+        decision = self._decide(seen, stamp, [job for job in earlier if job.is_answered])
+        if isinstance(decision, Verdict):
+            return decision
+        self._jobs.submit(decision, len(history) + 1)
+        return Verdict.QUEUED
+
+    def _decide(self, seen: Sighting, stamp: str, answered: list[Job]) -> Request | Verdict:
+        if not (headers := seen.headers()):
+            return Verdict.UNSCORED
+        rule, study = route(self._config, headers, seen.sender), str(headers[0].StudyInstanceUID)
+        site = rule.site if rule and rule.site else seen.sender
+        request = Request(series=seen.series, study=study, pacs=seen.pacs, via=seen.via, site=site, stamp=stamp)
+        if rule is None:
+            return Verdict.ANSWERED if answered else request
+        card, tiling = card_and_tiling(self._models[rule.model].version())
+        own = [job for job in answered if job.outcome and job.outcome.model_id == card.identity.id]
+        best = min((job.request.enlargement or 1 for job in own), default=None)
+        if best == 1:
+            return Verdict.ANSWERED
+        if (levels := usable_levels(headers, tiling, seen.is_overdue)) is None:
+            return Verdict.WAITING
+        # What trickles in after a score, such as the label, must not follow it with a failure.
+        if (answered and levels.enlargement is None) or (best and levels.enlargement and levels.enlargement >= best):
+            return Verdict.ANSWERED
+        found = {"instances": tuple(map(str, levels.instances)), "enlargement": levels.enlargement}
+        return request.model_copy(update={"model": rule.model, "fault": levels.fault, **found})
+
+    def _is_outdated(self, job: Job) -> bool:
+        if job.state != "delivered" or not job.outcome:
+            return False
+        model = self._models.get(job.request.model or "")
+        return model is None or model.id() not in (None, job.outcome.model_id)
+
+
+def _verdict_of(job: Job) -> Verdict:
+    if job.state == "set_aside":
+        return Verdict.SET_ASIDE
+    return Verdict.ANSWERED if job.is_answered else Verdict.UNSCORED

@@ -1,0 +1,102 @@
+"""The DICOM storage SCP."""
+
+import logging
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+from pydicom import uid
+from pynetdicom import AE, _config, build_context, evt
+from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
+
+from siteblind import metrics
+from siteblind.errors import SiteblindError
+from siteblind.pacs import gauges
+from siteblind.pacs.config import Config
+from siteblind.pacs.inbox import Inbox, is_uid
+from siteblind.pacs.state import State
+from siteblind.slides.dicom_headers import read_header
+from siteblind.slides.dicom_series import WHOLE_SLIDE
+
+log = logging.getLogger(__name__)
+
+STORED, OUT_OF_RESOURCES, WRONG_CLASS, NOT_UNDERSTOOD = 0x0000, 0xA700, 0xA900, 0xC000
+OUTCOMES = {STORED: "stored", OUT_OF_RESOURCES: "no_space", WRONG_CLASS: "invalid", NOT_UNDERSTOOD: "invalid"}
+SYNTAXES = [
+    uid.JPEGBaseline8Bit,
+    uid.JPEG2000Lossless,
+    uid.JPEG2000,
+    uid.HTJ2KLossless,
+    uid.HTJ2KLosslessRPCL,
+    uid.HTJ2K,
+    uid.JPEGLSLossless,
+    uid.JPEGLSNearLossless,
+    uid.JPEGLosslessSV1,
+    uid.RLELossless,
+    uid.ExplicitVRLittleEndian,
+    uid.ImplicitVRLittleEndian,
+]
+MOST_ASSOCIATIONS = 32
+LARGEST_PDU = 2**20
+
+
+def start_receiver(config: Config, state: State, has_room: Callable[[], bool]) -> AE:
+    listener, inbox = config.dicom, Inbox(state.inbox)
+    # pynetdicom then writes an instance to the temporary folder as it arrives, and holds none of it in memory.
+    _config.STORE_RECV_CHUNKED_DATASET, tempfile.tempdir = True, str(state.incoming)
+    _config.LOG_HANDLER_LEVEL = "none"
+    entity = AE(listener.ae_title)
+    entity.require_calling_aet, entity.require_called_aet = list(config.pacs_of_sender), True
+    entity.maximum_associations, entity.maximum_pdu_size = MOST_ASSOCIATIONS, LARGEST_PDU
+    entity.add_supported_context(Verification)
+    entity.add_supported_context(WHOLE_SLIDE, list(SYNTAXES))
+    for outcome in OUTCOMES.values():
+        gauges.INSTANCES.labels(outcome)
+
+    def store(event: Any) -> int:
+        with metrics.STAGES.labels("store").time():
+            status = _store(event, inbox) if has_room() else OUT_OF_RESOURCES
+        gauges.INSTANCES.labels(OUTCOMES[status]).inc()
+        if status:
+            log.warning("Refused an instance from %s: %s.", event.assoc.requestor.ae_title, OUTCOMES[status])
+        return status
+
+    handlers: Any = [(evt.EVT_C_STORE, store), (evt.EVT_REQUESTED, _follow_senders_order), (evt.EVT_REJECTED, _note)]
+    context = listener.tls.files.server_context() if listener.tls else None
+    try:
+        entity.start_server((listener.host, listener.port or 0), False, context, handlers)
+    except OSError as error:
+        raise SiteblindError(
+            f"Cannot listen on {listener.host}:{listener.port} ({error.strerror}); choose another --dicom-port."
+        ) from error
+    return entity
+
+
+def _store(event: Any, inbox: Inbox) -> int:
+    try:
+        header = read_header(event.dataset_path)
+        kind, uids = header.SOPClassUID, (header.StudyInstanceUID, header.SeriesInstanceUID, header.SOPInstanceUID)
+    except Exception:  # noqa: BLE001  # A damaged header fails in any way at all.
+        return NOT_UNDERSTOOD
+    if kind != WHOLE_SLIDE:
+        return WRONG_CLASS
+    if not all(map(is_uid, uids)):
+        return NOT_UNDERSTOOD
+    try:
+        inbox.add(event.dataset_path, uids[1], uids[2], event.assoc.requestor.ae_title)
+    except OSError:
+        return OUT_OF_RESOURCES
+    return STORED
+
+
+def _follow_senders_order(event: Any) -> None:
+    """A sender names first the encoding that it has. Given our favourite, it might compress the slide again."""
+    asked = event.assoc.requestor.primitive.presentation_context_definition_list
+    offered = [each for context in asked if context.abstract_syntax == WHOLE_SLIDE for each in context.transfer_syntax]
+    if order := [syntax for syntax in dict.fromkeys(offered) if syntax in SYNTAXES]:
+        event.assoc.acceptor.supported_contexts = [build_context(Verification), build_context(WHOLE_SLIDE, order)]
+
+
+def _note(event: Any) -> None:
+    asked = event.assoc.requestor.primitive
+    log.warning("Rejected an association from %r to %r.", asked.calling_ae_title, asked.called_ae_title)

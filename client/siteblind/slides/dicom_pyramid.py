@@ -1,0 +1,90 @@
+"""Sorts the images of a DICOM series into the levels of one focal plane. Any ratio between levels will do."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from pydicom.uid import JPEGBaseline8Bit
+from wsidicom.codec import Codec
+from wsidicom.geometry import Point
+from wsidicom.instance import TileType
+from wsidicom.instance.tile_index.full_tile_index import FullTileIndex
+from wsidicom.instance.tile_index.sparse_tile_index import SparseTileIndex
+
+from siteblind.aliases import Pixels
+from siteblind.errors import SlideError
+from siteblind.slides.stored_tiles import StoredLevel, decode_jpeg
+
+SAME_ORIGIN_MM = 0.02
+SAME_EXTENT = 0.01
+
+
+class _Image:
+    """An instance, or the parts of a concatenation. Each part has a `dataset` and can `read_frame`."""
+
+    def __init__(self, parts: list[Any]) -> None:
+        self._parts = sorted(parts, key=lambda part: part.frame_offset)
+        self.about, datasets = parts[0].dataset, [part.dataset for part in self._parts]
+        self.index = (FullTileIndex if self.about.tile_type == TileType.FULL else SparseTileIndex)(datasets)
+        self.size = self.about.image_size
+
+    def starts_like(self, base: "_Image") -> bool:
+        own, other, pixel = (
+            self.about.image_coordinate_system,
+            base.about.image_coordinate_system,
+            self.about.pixel_spacing,
+        )
+        tolerance = max(SAME_ORIGIN_MM, pixel.width if pixel else 0)
+        return own is None or other is None or bool(own.origin_and_rotation_match(other, tolerance))
+
+    def spans_like(self, base: "_Image") -> bool:
+        """A level that was padded or cropped would put the tissue in the wrong place."""
+        own, other = self.about.pixel_spacing, base.about.pixel_spacing
+        if not (own and other):
+            return True
+        expected = np.array(base.size.to_tuple()) * (other.width / own.width, other.height / own.height)
+        return bool(np.allclose(self.size.to_tuple(), expected, rtol=SAME_EXTENT, atol=1))
+
+    def level(self, z: float, light: str) -> StoredLevel:
+        parts, about, syntax = self._parts, self.about, self._parts[0].transfer_syntax
+        is_jpeg, is_rgb = syntax == JPEGBaseline8Bit, about.photometric_interpretation == "RGB"
+        codec = Codec.create(
+            syntax, about.samples_per_pixel, about.bits, about.tile_size, about.photometric_interpretation
+        )
+        offsets, index_of = [part.frame_offset for part in parts], self.index.get_frame_index
+
+        def decode(column: int, row: int, reduction: int) -> Pixels | None:
+            if (index := index_of(Point(column, row), z, light)) < 0:
+                return None
+            frame = parts[bisect_right(offsets, index) - 1].read_frame(index)
+            return decode_jpeg(frame, is_rgb, reduction) if is_jpeg else np.asarray(codec.decoder.decode(frame))
+
+        def expect(tiles: Iterable[tuple[int, int]]) -> None:
+            indices = [index_of(Point(*tile), z, light) for tile in tiles]
+            for part in parts:
+                part.expect(indices)
+
+        size, tile = self.size, about.tile_size
+        return StoredLevel(size.width, size.height, tile.width, tile.height, is_jpeg, decode, expect)
+
+
+def stored_levels(readers: list[Any], width: int) -> tuple[list[StoredLevel], int, int]:
+    """The levels of the middle focal plane, its index, and the number of planes. The finest must be `width` wide."""
+    parts = defaultdict(list)
+    for reader in readers:
+        parts[reader.dataset.uids.identifier].append(reader)
+    images = sorted(map(_Image, parts.values()), key=lambda image: -image.size.width)
+    if (base := images[0]).size.width != width:
+        raise SlideError("Its finest level is damaged or in an unsupported encoding; export it again.")
+    if not all(image.starts_like(base) for image in images):
+        raise SlideError("The series holds several scans; put each in a series of its own.")
+    light = base.index.optical_paths[0]
+    images = [image for image in images if light in image.index.optical_paths and image.spans_like(base)]
+    planes = sorted({z for image in images if image.size == base.size for z in image.index.focal_planes})
+    z, levels = planes[len(planes) // 2], dict[int, _Image]()
+    for image in images:
+        if z in image.index.focal_planes:
+            levels.setdefault(image.size.width, image)
+    return [image.level(z, light) for image in levels.values()], len(planes) // 2, len(planes)

@@ -1,0 +1,166 @@
+"""One Triton server: what it serves just now, and single requests to it."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import tritonclient.grpc as triton
+from tritonclient.utils import InferenceServerException
+
+from siteblind.aliases import Floats, Pixels
+from siteblind.errors import ServerError, ServerOutageError
+from siteblind.tls import Tls
+from siteblind.triton import contract
+from siteblind.triton.repository import parameter
+from siteblind.triton.served import Served, not_ours, served_by
+from siteblind.triton.shared_memory import SharedSlots
+
+CHECK_S, RECHECK_S = 3, 0.2
+METADATA_TIMEOUT_S = 10
+INFERENCE_TIMEOUT_S = 1800
+"""Long enough for a queue of the largest encoder on a CPU. A dead peer is noticed sooner, by the checks."""
+PASSING = {f"StatusCode.{name}" for name in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED", "NOT_FOUND")}
+RESTARTED = ("shared memory", contract.OTHER_INSTANCE)
+QUEUE_FULL = "Exceeds maximum queue size"
+
+CHANNEL_OPTIONS = [
+    ("grpc.max_send_message_length", triton.MAX_GRPC_MESSAGE_SIZE),
+    ("grpc.max_receive_message_length", triton.MAX_GRPC_MESSAGE_SIZE),
+    ("grpc.enable_http_proxy", 0),  # Or `https_proxy` in the environment would be sent patients' tiles.
+    ("grpc.use_local_subchannel_pool", 1),  # A new channel then inherits no dead connection.
+    ("grpc.initial_reconnect_backoff_ms", 200),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+]
+
+
+@dataclass(frozen=True)
+class Session:
+    """What holds until the server is next found wanting."""
+
+    served: Served
+    instance: str | None
+    slots: SharedSlots
+
+
+class Endpoint:
+    """A thread watches the server. While `session` and `fault` are both None, it is finding out."""
+
+    def __init__(self, address: str, host_name: str, tls: Tls | None) -> None:
+        self.address, self._host_name, self._tls = address, host_name, tls
+        self.session: Session | None = None
+        self.fault: ServerError | None = None
+        self._client = self._connect()
+        self._doubt, self._is_closed = threading.Event(), False
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._forget(self.session)
+        self._client.close()
+
+    def infer(
+        self, session: Session, model: str, tiles: Pixels, outputs: Sequence[str], priority: int
+    ) -> dict[str, Floats]:
+        tensor, slot = triton.InferInput(contract.TILES, list(tiles.shape), "UINT8"), session.slots.fill(tiles)
+        if slot:
+            tensor.set_shared_memory(slot.name, tiles.nbytes)
+        else:
+            tensor.set_data_from_numpy(tiles)
+        try:
+            result = self._client.infer(
+                model,
+                [tensor],
+                outputs=[triton.InferRequestedOutput(name) for name in outputs],
+                priority=priority,
+                client_timeout=INFERENCE_TIMEOUT_S,
+                parameters={contract.INSTANCE_PARAMETER: session.instance} if session.instance else None,
+            )
+            # gRPC reconnects in silence. Our backend refuses what was meant for an earlier start; NVIDIA's cannot.
+            if not session.instance and self._describe()[0] != session.served:
+                raise InferenceServerException(contract.OTHER_INSTANCE)
+        except (InferenceServerException, ValueError) as error:  # The latter from a channel that was closed.
+            if QUEUE_FULL in str(error):
+                raise ServerOutageError(f"Triton at {self.address} is overloaded; add a server.") from error
+            self._forget(session)
+            raise self._explain(error) from error
+        finally:
+            if slot:
+                session.slots.release(slot)
+        arrays = {name: result.as_numpy(name) for name in outputs}
+        if any(array is None or len(array) != len(tiles) for array in arrays.values()):
+            raise ServerError(f"{self.address} left out some outputs; export the model again.")
+        return arrays
+
+    def _connect(self) -> Any:
+        if not self._tls:
+            return triton.InferenceServerClient(self.address, channel_args=CHANNEL_OPTIONS)
+        return triton.InferenceServerClient(
+            self.address,
+            ssl=True,
+            root_certificates=self._tls.ca,
+            certificate_chain=self._tls.cert,
+            private_key=self._tls.key,
+            # The certificate must name the host that the user gave, not the address that it resolved to.
+            channel_args=[*CHANNEL_OPTIONS, ("grpc.ssl_target_name_override", self._host_name)],
+        )
+
+    def _watch(self) -> None:
+        while not self._is_closed:
+            self._doubt.clear()
+            self._check()
+            self._doubt.wait(CHECK_S if self.session else RECHECK_S)
+
+    def _check(self) -> None:
+        try:
+            served, instance = self._describe()
+        except (InferenceServerException, ServerError, ValueError) as error:
+            if "DEADLINE_EXCEEDED" in str(error) and not self._is_closed:
+                # It hangs, or the network dropped it without a word. Closing ends the requests that wait on it.
+                stuck, self._client = self._client, self._connect()
+                stuck.close()
+            self._forget(self.session)
+            self.fault = error if isinstance(error, ServerError) else self._explain(error)
+            return
+        if not (known := self.session) or (known.served, known.instance) != (served, instance):
+            self.session, self.fault = Session(served, instance, SharedSlots(self._client, self.address)), None
+            if known:
+                known.slots.close()
+
+    def _forget(self, session: Session | None) -> None:
+        if session and session is self.session:
+            self.session = None
+            session.slots.close()
+        if session or self._is_closed:
+            self._doubt.set()
+
+    def _describe(self) -> tuple[Served, str | None]:
+        """The backbone is read first: if the server restarts in between, the instance is the stale part."""
+        if not self._client.is_server_ready(client_timeout=METADATA_TIMEOUT_S):
+            raise ServerOutageError(f"Triton at {self.address} is starting or stopping; see its log.")
+        if not (backbone := self._config(contract.BACKBONE)):
+            raise not_ours(self.address)
+        served = served_by(self.address, backbone, self._config(contract.ENSEMBLE))
+        return served, parameter(backbone, contract.INSTANCE_PARAMETER)
+
+    def _config(self, model: str) -> Any:
+        try:
+            return self._client.get_model_config(model, client_timeout=METADATA_TIMEOUT_S).config
+        except InferenceServerException as error:
+            if "unknown model" in error.message():
+                return None
+            raise
+
+    def _explain(self, error: Exception) -> ServerError:
+        status, message = getattr(error, "status", lambda: "StatusCode.CANCELLED")(), str(error)
+        if "CERTIFICATE_VERIFY_FAILED" in message or "Hostname Verification" in message or "WRONG_VERSION" in message:
+            return ServerError(
+                f"TLS with {self.address} failed; check that it has TLS on, with a certificate for "
+                f"{self._host_name} from the CA that you gave."
+            )
+        if status in PASSING or any(sign in message for sign in RESTARTED):
+            return ServerOutageError(
+                f"Cannot reach Triton at {self.address}; check the address (HOST:PORT of its gRPC port) and the TLS "
+                "options, or start it with `siteblind serve`."
+            )
+        return ServerError(f"Triton at {self.address} failed ({message}); see its log.")
