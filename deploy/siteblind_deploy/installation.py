@@ -1,4 +1,4 @@
-"""NVIDIA's `tritonserver` from the `nvidia-pytriton` wheel, and the backends folder that it needs."""
+"""NVIDIA's `tritonserver` from the `nvidia-pytriton` wheel or NVIDIA's image, and the backends folder that it needs."""
 
 import os
 import shutil
@@ -8,6 +8,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from siteblind.errors import ServerError
+
+HOME_VARIABLE = "SITEBLIND_TRITON"
 
 
 def triton_binary() -> Path:
@@ -19,9 +21,12 @@ def lay_out_backends(folder: Path) -> None:
     home = _triton_home()
     python = folder / "python"
     python.mkdir(parents=True)
-    stub = home / "python_backend_stubs" / sysconfig.get_python_version() / "triton_python_backend_stub"
+    stubs = (
+        "backends/python" if os.environ.get(HOME_VARIABLE) else f"python_backend_stubs/{sysconfig.get_python_version()}"
+    )
+    stub = home / stubs / "triton_python_backend_stub"
     if not stub.exists():
-        raise ServerError(f"Triton's wheel does not support Python {sysconfig.get_python_version()}; use 3.11 or 3.12.")
+        raise ServerError(f"This Triton does not support Python {sysconfig.get_python_version()}; use 3.11 or 3.12.")
     for file in (stub, *(home / "backends" / "python").glob("*triton_python*")):
         shutil.copy(file, python)  # Triton refuses a link that leads out of the folder.
     (folder / "onnxruntime").mkdir()
@@ -33,7 +38,7 @@ def lay_out_backends(folder: Path) -> None:
 
 def triton_environment() -> dict[str, str]:
     """Makes the Python that Triton embeds the same as this one, with the same packages."""
-    bundled = _triton_home().parents[1] / "nvidia_pytriton.libs"
+    bundled = None if os.environ.get(HOME_VARIABLE) else _triton_home().parents[1] / "nvidia_pytriton.libs"
     libraries = [_python_library().parent, bundled, os.environ.get("LD_LIBRARY_PATH")]
     return {
         **os.environ,
@@ -44,6 +49,8 @@ def triton_environment() -> dict[str, str]:
 
 
 def _triton_home() -> Path:
+    if home := os.environ.get(HOME_VARIABLE):
+        return Path(home)
     wheel = find_spec("pytriton")  # Located but never imported: only its binaries are used.
     if wheel is None or wheel.origin is None:
         raise ServerError("Triton is not installed; install siteblind with its `all` extra, or give --server.")
