@@ -5,7 +5,7 @@ PEER := .benchmark/lazyslide
 GPU_PYTHON ?= $(BIN)/python
 SLIDES ?= $(DEMO_SLIDE)
 
-.PHONY: demo test benchmark gpu
+.PHONY: demo test benchmark endurance gpu
 
 demo: .venv/installed $(filter $(DEMO_SLIDE),$(SLIDES))
 	$(BIN)/siteblind score $(SLIDES) --out results
@@ -19,6 +19,11 @@ test: .venv/installed $(DEMO_SLIDE)
 benchmark: .venv/installed $(DEMO_SLIDE) $(PEER)/installed
 	$(BIN)/python -m benchmarks.stages
 	$(BIN)/python -m benchmarks.whole_runs --lazyslide $(PEER)/bin/python
+	$(BIN)/python -m benchmarks.gateway
+
+endurance: .venv/installed $(DEMO_SLIDE)
+	$(BIN)/python -m benchmarks.faults
+	$(BIN)/python -m benchmarks.soak
 
 # Installs and downloads nothing, so that it runs on a GPU machine without internet.
 gpu:

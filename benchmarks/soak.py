@@ -42,13 +42,13 @@ def commands(address: str, path: Path, end: float) -> int:
 
 
 def hospital(gateway: Gateway, port: int, folder: Path, end: float) -> int:
-    tiles = 0
-    for series in (f"1.2.{number}" for number in itertools.count()):
-        if time.time() > end:
-            return tiles
+    tiles, numbers = 0, itertools.count()
+    while time.time() < end:
+        series = f"1.2.{next(numbers)}"
         storescu(port, copy_as(series, slide("dicom", 40, SIDE), folder), "-xy").check_returncode()
         shutil.rmtree(folder / series)
         tiles += gateway.finished(series).outcome.tiles
+    return tiles
 
 
 def use_of(pid: int) -> str:

@@ -1,6 +1,7 @@
 """Generated slides and cohorts, and ways to run the program."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -52,6 +53,11 @@ def need(is_present, what):
 
 def need_program(name):
     need(shutil.which(name), name)
+
+
+def contacted(trace):
+    """The addresses in a log of strace, less the wildcards that glibc tries when it orders local addresses."""
+    return set(re.findall(r'(?:inet_addr\(|AF_INET6, )"(?:::ffff:)?([^"]+)"', trace.read_text())) - {"0.0.0.0", "::"}
 
 
 def free_port():

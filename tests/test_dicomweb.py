@@ -33,10 +33,11 @@ def stored(orthanc, monkeypatch):
 
     def store(files):
         orthanc.put(files)
-        headers = [pydicom.dcmread(file, stop_before_pixels=True) for file in files]
-        instances = tuple(header.SOPInstanceUID for header in headers)
-        pacs = Pacs(**orthanc.web_settings()).web()
-        return WebSeries(headers[0].SeriesInstanceUID, headers[0].StudyInstanceUID, instances, pacs)
+        first, pacs = pydicom.dcmread(files[0]), Pacs(**orthanc.web_settings()).web()
+        headers = sorted(
+            pacs.headers(first.StudyInstanceUID, first.SeriesInstanceUID), key=lambda each: -each.NumberOfFrames
+        )
+        return WebSeries(first.SeriesInstanceUID, first.StudyInstanceUID, pacs, tuple(headers))
 
     return store
 
@@ -62,7 +63,7 @@ def test_only_the_level_and_frames_under_the_tissue_are_fetched(stored, tmp_path
     series, requests, frames = stored(files), [], DicomWeb.frames
     monkeypatch.setattr(DicomWeb, "frames", lambda *call: requests.append(call[3:5]) or frames(*call))
     assert len(tiled(series, Tiling(mpp=0.5, tile_px=256))[1]) == 2
-    _, middle, coarse = series.instances
+    _, middle, coarse = (header.SOPInstanceUID for header in series.headers)
     assert requests == [(coarse, list(range(1, 19))), (middle, [41, 42, 43, 44, 59, 60, 61, 62])]
 
 
@@ -80,8 +81,11 @@ def answering(answer):
         def do_GET(self):
             status, body = answer(self)
             self.send_response(status)
+            self.send_header(
+                "Content-Type", "multipart/related; boundary=cut" if isinstance(body, bytes) else "text/json"
+            )
             self.end_headers()
-            self.wfile.write(json.dumps(body).encode())
+            self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
@@ -107,6 +111,19 @@ def test_short_pages_and_a_busy_server_with_a_bearer_token(monkeypatch, heeds_of
         assert [entry.uid for entry in pacs.slide_series({})] == [f"1.2.{number}" for number in range(7)]
     assert set(tokens) == {"Bearer secret"}
     assert "secret" not in repr(pacs)
+
+
+def test_a_list_of_frames_too_long_for_a_proxy_is_halved_and_stays_so():
+    lengths = []
+
+    def answer(request):
+        lengths.append(len(numbers := request.path.rpartition("/")[2].split(",")))
+        parts = "".join(f"\r\n--cut\r\nContent-Type: image/jpeg\r\n\r\n{number}" for number in numbers)
+        return (414, []) if len(numbers) > 40 else (200, f"{parts}\r\n--cut--".encode())
+
+    with answering(answer) as url:
+        frames = DicomWeb(url).frames("1", "2", "3", list(range(1, 101)), pydicom.uid.JPEGBaseline8Bit)
+    assert (list(map(int, frames)), lengths) == (list(range(1, 101)), [100, 50, 25, 25, 25, 25])
 
 
 @pytest.mark.parametrize(("status", "is_outage"), [(401, True), (404, False), (500, False)])

@@ -1,7 +1,6 @@
 """Starting and stopping Triton."""
 
 import os
-import re
 import signal
 import subprocess
 import urllib.request
@@ -11,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support import PROGRAM, free_port, need_program, run, wait_until
+from tests.support import PROGRAM, contacted, free_port, need_program, run, wait_until
 
 
 @contextmanager
@@ -74,6 +73,5 @@ def test_scoring_contacts_nothing_but_loopback(triton, slide, tmp_path):
     unset = ("CI", "ORT_DISABLE_TELEMETRY", "XDG_CACHE_HOME")
     environment = {**{key: value for key, value in os.environ.items() if key not in unset}, "HOME": str(home)}
     subprocess.run([*trace, PROGRAM, "score", slide, "--out", tmp_path / "out"], check=True, env=environment)
-    calls = (tmp_path / "trace").read_text()
-    assert set(re.findall(r'(?:inet_addr\(|AF_INET6, )"(?:::ffff:)?([^"]+)"', calls)) == {"127.0.0.1"}
+    assert contacted(tmp_path / "trace") == {"127.0.0.1"}
     assert not list(home.iterdir())

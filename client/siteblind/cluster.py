@@ -29,8 +29,10 @@ class Cluster:
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
         try:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-        except (ConnectionError, ValueError, RuntimeError) as error:
-            raise SiteblindError(f"Cannot join the Ray cluster at {address}; start it with `ray start`.") from error
+        except (ConnectionError, ValueError, RuntimeError, RayError) as error:
+            raise SiteblindError(
+                f"Cannot join the Ray cluster at {address} ({str(error)[:200]}); see `ray status`."
+            ) from error
         self._lock = threading.Lock()
         self._places: dict[Any, int] = {}
         """How many more slides each node has room for."""

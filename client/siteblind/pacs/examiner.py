@@ -1,5 +1,6 @@
 """Carries out a job: scores the slide, keeps its embeddings, and leaves the DICOM objects in the outbox."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +30,8 @@ class Examiner:
             return Outcome(status="skipped")
         if request.model not in self._models or request.pacs not in self._config.pacs:
             raise SiteblindError("Its model or PACS is no longer in the config; retry it to route it anew.")
-        series = self._series(request)
-        header = persistently(job, lambda: _finest_header(series))
+        series = self._received(request) if request.via == "dicom" else persistently(job, lambda: self._found(request))
+        header = read_header(series.files[0]) if isinstance(series, ReceivedSeries) else series.headers[0]
         result = self._result(job, self._models[request.model], request, series)
         with metrics.STAGES.labels("write").time():
             objects = result_objects(header, result, request.enlargement, self._config.pacs[request.pacs].objects)
@@ -49,9 +50,14 @@ class Examiner:
             objects={kind: str(dataset.SOPInstanceUID) for kind, dataset in objects.items()},
         )
 
-    def _series(self, request: Request) -> ReceivedSeries | WebSeries:
-        if request.via == "dicomweb":
-            return WebSeries(request.series, request.study, request.instances, self._config.pacs[request.pacs].web())
+    def _found(self, request: Request) -> WebSeries:
+        with closing(self._config.pacs[request.pacs].web()) as web:
+            headers = {header.SOPInstanceUID: header for header in web.headers(request.study, request.series)}
+        if not headers.keys() >= set(request.instances):
+            raise PacsError("The PACS no longer has all of the series; store it there again.")
+        return WebSeries(request.series, request.study, web, tuple(headers[uid] for uid in request.instances))
+
+    def _received(self, request: Request) -> ReceivedSeries:
         files = [file for instance in request.instances if (file := self._inbox.file_of(request.series, instance))]
         if len(files) < len(request.instances):
             raise SiteblindError("Its files were taken out of the inbox; send it again.")
@@ -84,16 +90,3 @@ class Examiner:
 
 def outbox_file(state: State, job: str, kind: str) -> Path:
     return state.outbox / f"{job}.{kind}.dcm"
-
-
-def _finest_header(series: ReceivedSeries | WebSeries) -> Any:
-    if isinstance(series, ReceivedSeries):
-        return read_header(series.files[0])
-    try:
-        headers = series.pacs.headers(series.study, series.uid)
-    finally:
-        series.pacs.close()
-    for header in headers:
-        if header.SOPInstanceUID == series.instances[0]:
-            return header
-    raise PacsError("The PACS no longer has all of the series; store it there again.")

@@ -16,7 +16,7 @@ from siteblind.slides.dicom_series import series_files
 from siteblind.slides.location import Location, WebSeries
 from siteblind.slides.source import NOT_BRIGHTFIELD, TRUNCATED, Box, Metadata, decoding
 from siteblind.slides.stored_tiles import Pyramid
-from siteblind.slides.web_frames import WebFrames, web_headers
+from siteblind.slides.web_frames import WebFrames
 
 logging.getLogger("wsidicom").setLevel(logging.CRITICAL)  # It logs paths, and we check for what it passes over.
 
@@ -62,7 +62,7 @@ class DicomSource:
 
     def _open_web(self, series: WebSeries) -> tuple[Any, list[Any]]:
         self._opened.callback(series.pacs.close)
-        headers = web_headers(series)
+        headers = list(filter(dicom_headers.is_volume, series.headers))
         return _checked_base(headers), [WebFrames(series, header) for header in headers]
 
 

@@ -26,6 +26,9 @@ PAGE = 200
 BUSY = (408, 429, 502, 503, 504)
 NOT_ALLOWED = (401, 403)
 CONFLICT = 409
+TOO_LONG = (400, 404, 413, 414, 431)
+"""Servers and proxies differ in what they answer to a long URL."""
+SURELY_FITTING = 25
 AS_STORED = 'multipart/related; type="application/octet-stream"; transfer-syntax=*'
 
 for library in ("dicomweb_client", "urllib3"):  # They quote what the PACS answers.
@@ -39,11 +42,12 @@ class SeriesEntry:
     instances: int | None
 
 
-@dataclass(frozen=True)
+@dataclass
 class DicomWeb:
     url: str
     authorization: str | None = field(default=None, repr=False)
     ca: Path | None = None
+    _most_frames: int | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A tiler process opens connections of its own."""
@@ -104,11 +108,22 @@ class DicomWeb:
         return UID(stated[1]) if stated and UID(stated[1]).is_encapsulated else ExplicitVRLittleEndian
 
     def frames(self, study: str, series: str, instance: str, numbers: list[int], syntax: UID) -> list[bytes]:
+        """The numbers go into the URL, so a list that proves too long for the PACS or its proxy is halved."""
+        frames: list[bytes] = []
         with _explained():
             kind = (determine_media_type(syntax), str(syntax))
-            frames = list(map(bytes, self._client.iter_instance_frames(study, series, instance, numbers, (kind,))))
-        if len(frames) != len(numbers):
-            raise PacsError(f"The PACS sent {len(frames)} frames of {len(numbers)}; see its log.")
+            while len(frames) < len(numbers):
+                part = numbers[len(frames) :][: self._most_frames]
+                try:
+                    found = list(map(bytes, self._client.iter_instance_frames(study, series, instance, part, (kind,))))
+                except requests.HTTPError as error:
+                    if getattr(error.response, "status_code", None) not in TOO_LONG or len(part) <= SURELY_FITTING:
+                        raise
+                    self._most_frames = -(-len(part) // 2)
+                    continue
+                if len(found) != len(part):
+                    raise PacsError(f"The PACS sent {len(found)} frames of {len(part)}; see its log.")
+                frames += found
         return frames
 
     def store(self, dataset: Dataset) -> bool:

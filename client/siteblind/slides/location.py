@@ -1,8 +1,8 @@
 """Where a slide is: at a path, or as named instances of a DICOM series."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
     from siteblind.slides.dicomweb import DicomWeb
@@ -18,8 +18,8 @@ class ReceivedSeries:
 class WebSeries:
     uid: str
     study: str
-    instances: tuple[str, ...]
     pacs: "DicomWeb"
+    headers: tuple[Any, ...] = field(repr=False)
 
 
 Location: TypeAlias = Path | ReceivedSeries | WebSeries

@@ -5,24 +5,16 @@ from collections.abc import Iterable
 from typing import Any
 
 from cachetools import LRUCache, cached
+from pydicom.uid import HTJ2K, JPEG2000, JPEGBaseline8Bit
 from wsidicom.instance import WsiDataset
 
-from siteblind.errors import PacsError
-from siteblind.slides.dicom_headers import is_volume
 from siteblind.slides.location import WebSeries
 
-FRAMES_PER_REQUEST = 400
-"""Their numbers must fit into a URL."""
-DECODED_BYTES_PER_REQUEST = 96 * 2**20
+LIST_CHARACTERS = 14_000
+"""Orthanc parses the whole instance for each request, so there should be few. It reads 16 KiB of one."""
+BYTES_PER_REQUEST = 64 * 2**20
+LOSSY, LOSSY_RATIO = (JPEGBaseline8Bit, JPEG2000, HTJ2K), 8
 KEPT_BYTES = 128 * 2**20
-
-
-def web_headers(series: WebSeries) -> list[Any]:
-    headers = series.pacs.headers(series.study, series.uid)
-    wanted = [header for header in headers if header.SOPInstanceUID in series.instances and is_volume(header)]
-    if len(wanted) < len(series.instances):
-        raise PacsError("The PACS no longer has all of the series; store it there again.")
-    return wanted
 
 
 class WebFrames:
@@ -33,12 +25,13 @@ class WebFrames:
         self.frame_offset, self.frame_count = self.dataset.frame_offset, self.dataset.frame_count
         self._pacs, self._instance = series.pacs, (series.study, series.uid, str(header.SOPInstanceUID))
         self.transfer_syntax = self._pacs.stored_syntax(*self._instance)
+        frame_bytes = 3 * header.Rows * header.Columns / (LOSSY_RATIO if self.transfer_syntax in LOSSY else 1)
         self._per_request = min(
-            FRAMES_PER_REQUEST, DECODED_BYTES_PER_REQUEST // (3 * header.Rows * header.Columns) or 1
+            LIST_CHARACTERS // len(f"{self.frame_count},"), int(BYTES_PER_REQUEST / frame_bytes) or 1
         )
         self._requests: list[list[int]] = []
         self._request_of: dict[int, int] = {}
-        kept: LRUCache[Any, dict[int, bytes]] = LRUCache(KEPT_BYTES, lambda frames: sum(map(len, frames.values())))
+        kept: LRUCache[Any, dict[int, bytes]] = LRUCache(KEPT_BYTES, _weight)
         self._answer = cached(kept, condition=threading.Condition())(
             lambda request: self._fetch(self._requests[request])
         )
@@ -57,3 +50,8 @@ class WebFrames:
     def _fetch(self, indices: list[int]) -> dict[int, bytes]:
         numbers = [index - self.frame_offset + 1 for index in indices]
         return dict(zip(indices, self._pacs.frames(*self._instance, numbers, self.transfer_syntax), strict=True))
+
+
+def _weight(frames: dict[int, bytes]) -> int:
+    """Capped, as an answer too large to keep would be fetched again for each of its frames."""
+    return min(sum(map(len, frames.values())), KEPT_BYTES // 2)
