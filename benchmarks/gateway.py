@@ -5,10 +5,12 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
 import pydicom
 
 from benchmarks.slides import slide
 from siteblind import ResultFolder
+from siteblind.pipeline import usable_cores
 from siteblind_deploy import local_triton
 from siteblind_training import cached_repository
 from tests.services import Gateway, Orthanc, metric, storescu
@@ -31,8 +33,11 @@ def by_score(folder: Path, address: str) -> float:
     return sum(record.tiles for record in ResultFolder(folder / "out").records()) / (time.perf_counter() - start)
 
 
-def by_gateway(folder: Path, address: str, slides: dict[str, list[Path]], is_polled: bool) -> float:
-    """From the first byte sent, or the gateway's start if it polls, until the PACS has the last report."""
+def by_gateway(folder: Path, address: str, slides: dict[str, list[Path]], is_polled: bool) -> tuple[float, float]:
+    """From the first byte sent, or the gateway's start if it polls, until the PACS has the last report.
+
+    Also returns the share of the machine that Orthanc took meanwhile.
+    """
     folder.mkdir()
     with Orthanc(folder) as orthanc:
         for files in slides.values() if is_polled else ():
@@ -41,11 +46,14 @@ def by_gateway(folder: Path, address: str, slides: dict[str, list[Path]], is_pol
         settings = {"pacs": {"main": pacs}, "intake": {"quiet_s": 3}}
         port = [] if is_polled else ["--dicom-port", orthanc.gateway_port]
         with Gateway(folder, settings, "--server", address, *port) as gateway:
-            start = time.perf_counter()
+            server = psutil.Process(orthanc.process.pid)
+            start, earlier = time.perf_counter(), sum(server.cpu_times()[:2])
             for files in () if is_polled else slides.values():
                 storescu(orthanc.gateway_port, files, "-xy", "--max-send-pdu", 131072).check_returncode()
             wait_until(lambda: gateway.log.read_text().count(": delivered") == len(slides), 3600, 0.1)
-            return metric(gateway.metrics_port, "siteblind_tiles", outcome="scored") / (time.perf_counter() - start)
+            seconds, busy = time.perf_counter() - start, sum(server.cpu_times()[:2]) - earlier
+            tiles = metric(gateway.metrics_port, "siteblind_tiles", outcome="scored")
+            return tiles / seconds, busy / seconds / usable_cores()
 
 
 def main() -> None:
@@ -59,8 +67,8 @@ def main() -> None:
         alone = by_score(folder, triton.address)
         print(f"\n{options.slides} slides of {options.side:,} px, tiles/s\n  score    {alone:6.1f}", flush=True)
         for route in ("C-STORE", "DICOMweb"):
-            speed = by_gateway(folder / route, triton.address, slides, route == "DICOMweb")
-            print(f"  {route:8} {speed:6.1f}  {speed / alone:.0%}", flush=True)
+            speed, share = by_gateway(folder / route, triton.address, slides, route == "DICOMweb")
+            print(f"  {route:8} {speed:6.1f}  {speed / alone:.0%}; Orthanc took {share:.0%} of the cores", flush=True)
 
 
 if __name__ == "__main__":
