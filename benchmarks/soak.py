@@ -52,13 +52,13 @@ def hospital(gateway: Gateway, port: int, folder: Path, end: float) -> int:
 
 
 def use_of(pid: int) -> str:
-    """Of a process and its children: resident MB, open files, and MB of shared memory mapped."""
+    """Of a process and its children: resident MB, open files, and regions of shared memory."""
     memory = files = shared = 0
     for member in (root := psutil.Process(pid), *root.children(recursive=True)):
         with suppress(psutil.Error):
             memory, files = memory + member.memory_info().rss, files + member.num_fds()
-            shared += sum(region.size for region in member.memory_maps() if region.path.startswith("/dev/shm"))
-    return f"{memory / 1e6:6.0f} {files:4} {shared / 1e6:4.0f}"
+            shared += sum(region.path.startswith("/dev/shm") for region in member.memory_maps())
+    return f"{memory / 1e6:6.0f} {files:4} {shared:3}"
 
 
 def main() -> None:
@@ -85,7 +85,7 @@ def main() -> None:
         pool = stack.enter_context(ThreadPoolExecutor())
         by_command = pool.submit(commands, triton.address, paths[0], end)
         by_gateway = pool.submit(hospital, gateway, orthanc.gateway_port, folder, end)
-        print("MB, files and shared MB of: Triton | gateway | two programs; then MB used in /dev/shm")
+        print("MB, files and shared regions of: Triton | gateway | two programs; then MB used in /dev/shm")
         for report in range(1, REPORTS + 1):
             time.sleep(max(0, end - 2 - 60 * options.minutes * (1 - report / REPORTS) - time.time()))
             uses = " |".join(use_of(each.pid) for each in (triton.process, gateway.process, *programs))

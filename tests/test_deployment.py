@@ -79,7 +79,8 @@ def test_the_compose_file_is_valid_and_publishes_on_loopback_only():
 @pytest.mark.parametrize("options", [[], PLAIN, OPEN])
 def test_the_chart_lints_fits_the_kubernetes_schemas_and_configures_the_program(options):
     output("helm", "lint", "--strict", CHART, *options)
-    objects = list(filter(None, yaml.safe_load_all(output("helm", "template", "lab", CHART, *options))))
+    pacs = "--set=gateway.config.pacs.main.dicom=PACS@pacs:104"
+    objects = list(filter(None, yaml.safe_load_all(output("helm", "template", "lab", CHART, pacs, *options))))
     for each in objects:
         if each["kind"] not in ("ScaledObject", "ServiceMonitor"):  # Their schemas come with their operators.
             kubernetes_validate.validate(each, "1.30", strict=True)

@@ -13,6 +13,7 @@ import pytest
 from siteblind.card import Tiling
 from siteblind.errors import PacsError, PacsOutageError
 from siteblind.pacs.config import Pacs
+from siteblind.pacs.delivery import deliver
 from siteblind.slides.dicomweb import DicomWeb
 from siteblind.slides.location import WebSeries
 from siteblind.slides.slide import open_slide, resample
@@ -87,6 +88,10 @@ def answering(answer):
             self.end_headers()
             self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
 
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.do_GET()
+
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}/web"
@@ -124,6 +129,27 @@ def test_a_list_of_frames_too_long_for_a_proxy_is_halved_and_stays_so():
     with answering(answer) as url:
         frames = DicomWeb(url).frames("1", "2", "3", list(range(1, 101)), pydicom.uid.JPEGBaseline8Bit)
     assert (list(map(int, frames)), lengths) == (list(range(1, 101)), [100, 50, 25, 25, 25, 25])
+
+
+def refusal(reason):
+    return {"00081198": {"Value": [{"00081197": {"Value": [reason]}}]}}
+
+
+@pytest.mark.parametrize(
+    ("reply", "error"),
+    [
+        ((302, b"<html>"), PacsOutageError),
+        ((200, b"<html>"), PacsError),
+        ((200, {}), PacsError),
+        ((202, refusal(0x0122)), PacsError),
+        ((409, refusal(0xA700)), PacsOutageError),
+    ],
+)
+def test_an_object_counts_as_stored_only_if_the_pacs_says_so(tmp_path, reply, error):
+    dataset = pydicom.dcmread(*write_dicom(tmp_path, glass(9, 9)))
+    with answering(lambda request: reply) as url, pytest.raises(PacsError) as caught:
+        deliver([dataset], Pacs(url=url), "SITEBLIND")
+    assert caught.type is error
 
 
 @pytest.mark.parametrize(("status", "is_outage"), [(401, True), (404, False), (500, False)])

@@ -60,6 +60,8 @@ def test_workers_share_postgresql_and_take_over_a_lost_ones_job(idle_server, tmp
             one.kill()
             orthanc.start()
             other.start()
-            run("jobs", "retry", "1.2.90", "--state", one.state, env=one.environment)
+            retry = ["jobs", "retry", "1.2.90", "--state", one.state]
+            assert "--lost" in run(*retry, env=one.environment, check=False).stderr
+            run(*retry, "--lost", env=one.environment)
             assert (other.finished("1.2.90").worker, len(orthanc.find("1.2.90", "SR"))) == ("other", 1)
     assert not (one.state / "jobs.sqlite").exists()

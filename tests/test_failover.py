@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from siteblind import Scorer, ServerError, metrics
+from siteblind.pacs.models import ServedModel
 from siteblind.triton import contract, endpoint, fleet, served
 from siteblind.triton.connection import Connection
 from siteblind.triton.repository import read_config, write_config
@@ -71,6 +72,31 @@ def test_a_server_that_starts_late_and_restarts_is_waited_for(idle, long_slide, 
             assert_same(scorer.score(long_slide, progress=once(restart)), expected)
     finally:
         triton.kill()
+
+
+def test_a_server_that_is_ready_but_fails_is_passed_over(idle, idle_server, long_slide, expected, monkeypatch):
+    infer = endpoint.Endpoint.infer
+
+    def failing_fast(self, *arguments):
+        if self.address != idle_server.address:
+            raise ServerError("The GPU fell off the bus.")
+        return infer(self, *arguments)
+
+    monkeypatch.setattr(endpoint.Endpoint, "infer", failing_fast)
+    with idle_triton(idle) as sick, Scorer([idle_server.address, sick.address]) as scorer:
+        assert_same(scorer.score(long_slide), expected)
+        with Scorer(sick.address) as alone, pytest.raises(ServerError, match="fell off"):
+            alone.score(long_slide)
+
+
+def test_a_gateways_model_recovers_from_an_outage_at_its_first_slide(idle, slide):
+    model = ServedModel(Connection(f"127.0.0.1:{(port := free_port())}", wait_s=0))
+    with pytest.raises(ServerError):
+        model.scorer()
+    with idle_triton(idle, grpc_port=port):
+        wait_until(lambda: model.fault() is None, 10)
+        with model.scorer() as scorer:
+            assert scorer.score(slide).record.tiles == 6
 
 
 def test_the_wait_is_bounded(idle, slide):

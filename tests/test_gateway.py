@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+import socket
 import subprocess
 
 import h5py
@@ -110,6 +111,13 @@ def test_a_better_level_is_scored_again(gateway, orthanc, tmp_path):
     assert len(orthanc.find("1.2.13", "SR")) == 2
 
 
+def test_a_slide_that_comes_again_in_another_study_gets_a_result_there(gateway, orthanc, tmp_path):
+    for count, (study, patient) in enumerate((("1.2.21.2", "WRONG"), ("1.2.22.2", "RIGHT")), 1):
+        gateway.send(level(tmp_path, "1.2.21", StudyInstanceUID=study, PatientID=patient))
+        gateway.finished("1.2.21", count)
+        assert [report.PatientID for report in orthanc.find(study.removesuffix(".2"), "SR")] == [patient]
+
+
 def test_no_tissue_and_failures_are_reported_as_that(gateway, orthanc, tmp_path):
     (cut,) = level(tmp_path, "1.2.17", codec="raw")
     short = pydicom.dcmread(cut)
@@ -215,9 +223,10 @@ def test_rules_reach_several_models_over_tls_and_a_refused_object_sets_the_job_a
             "pacs": {"main": {"dicom": f"PACS@localhost:{pacs_port}", "dicom_tls": {**trust, **pem["client"]}}},
             "models": {"skin": {"servers": idle_server.address}, "breast": {"servers": breast.address}},
             "rules": [{"model": "breast", "specimen": "*BREAST*"}, {"model": "skin"}],
+            "intake": {"tries": 2},
         }
         files = level(tmp_path, "1.2.40", SpecimenDescriptionSequence=[specimen(description="Left breast")])
-        with Gateway(tmp_path, settings) as gateway:
+        with Gateway(tmp_path, settings) as gateway, socket.create_connection(("127.0.0.1", port)):  # A silent peer.
             with Service([*scp, "-xf", tmp_path / "profile", "Narrow"], pacs_port, tmp_path / "scp.log"):
                 assert storescu(port, files, "-xy").returncode
                 assert storescu(port, files, "-xy", *tls("foreign-client")[:3], "+cf", trust["ca"]).returncode

@@ -104,4 +104,6 @@ def test_any_ae_title_stays_inside_the_inbox(tmp_path_factory, sender):
     (folder / "new").touch()
     Inbox(folder).add(folder / "new", "1.2", "1.3", sender)
     assert [(each.uid, each.sender) for each in Inbox(folder).by_series()["1.2"]] == [("1.3", sender)]
+    assert Inbox(folder).file_of("1.2", "1.3", [sender]).exists()
+    assert Inbox(folder).file_of("1.2", "1.3", ["ANOTHER HOSPITAL*"]) is None
     assert not any(map(is_uid, ["..", "1/2", "1.2\n", "", None, "1" * 65]))

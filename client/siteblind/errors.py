@@ -14,7 +14,11 @@ class SlideError(SiteblindError):
 
 
 class DecoderError(SlideError):
-    """The decoder crashed or hung, which the machine can cause as well as the slide."""
+    """The decoder crashed, hung or lost its storage, which the machine can cause as well as the slide."""
+
+
+class NonFiniteError(SlideError):
+    """The engine gave NaN or infinity for a slide's tiles."""
 
 
 class OutageError(SiteblindError):

@@ -11,7 +11,7 @@ import numpy as np
 
 from siteblind import metrics
 from siteblind.aliases import Floats, Integers, Pixels, Progress, ignore_progress
-from siteblind.errors import SlideError
+from siteblind.errors import NonFiniteError
 from siteblind.results.top_tiles import TopTiles
 from siteblind.station import Station, Workplace
 from siteblind.tiler.job import Survey, TileBatch, TilingJob
@@ -50,7 +50,7 @@ def infer_slide(
 def require_finite(reply: dict[str, Floats]) -> None:
     for name, values in reply.items():
         if not np.isfinite(values).all():
-            raise SlideError(f"The server returned non-finite {name}; serve with `--engine onnxruntime-cpu`.")
+            raise NonFiniteError(f"The server returned non-finite {name}; serve with `--engine onnxruntime-cpu`.")
 
 
 def _infer(

@@ -43,7 +43,8 @@ class Scorer:
             self._version = self.workplace.served()
             card_and_tiling(self._version)
         except BaseException:
-            self.close()
+            if self.workplace is not address:  # One that was handed in may be tried again.
+                self.close()
             raise
 
     def __enter__(self) -> Self:

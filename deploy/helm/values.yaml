@@ -45,9 +45,8 @@ gateway:
     requests: {cpu: 4, memory: 2Gi}
     limits: {memory: 8Gi}
   # Merged over the settings that the chart makes, in which the model is called `default`. See docs/pacs.md.
-  config:
-    pacs:
-      main: {dicom: "PACS@pacs.example:4242"}
+  # The gateway needs at least one PACS, such as pacs: {main: {dicom: "PACS@pacs.example:4242"}}.
+  config: {}
 
 networkPolicy:
   enabled: true

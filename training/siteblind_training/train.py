@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from siteblind.card import EncoderCard, Familiarity, ModelCard, Pooling, Tiling, TrainingCard
 from siteblind.errors import CohortError
 from siteblind.triton import contract
+from siteblind_training.adaptor.blind import BlindSettings
 from siteblind_training.adaptor.calibration import fit_pooling
 from siteblind_training.adaptor.data import Rows
 from siteblind_training.adaptor.familiarity import Distance, fit_familiarity
@@ -126,6 +127,8 @@ def _labels(rows: Rows) -> Literal["slide", "tile"]:
 
 
 def _training_card(rows: Rows, settings: Settings) -> TrainingCard:
+    if isinstance(settings, BlindSettings) and rows.has_tile_labels:
+        settings = replace(settings, disease=settings.disease.for_tile_labels())
     (flat,) = pd.json_normalize(asdict(settings)).astype(object).to_dict("records")
     return TrainingCard(
         method="paper" if isinstance(settings, PaperSettings) else "blind",

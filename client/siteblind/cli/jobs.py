@@ -61,22 +61,28 @@ def show(job: str, /, *, state: StateFolder) -> None:
 
 
 @app.command
-def retry(job: str, /, *, state: StateFolder) -> None:
-    """Score and deliver a slide again, or hand a lost worker's job to the others.
+def retry(job: str, /, *, state: StateFolder, lost: bool = False) -> None:
+    """Score and deliver a slide again.
 
     Parameters
     ----------
     job
         Its id, or a Series Instance UID for that slide's latest job.
+    lost
+        The job is unfinished and its worker will not come back; hand it to the others.
     """
     with _opened(state) as jobs:
         found = _find(jobs, job)
         if found.is_finished:
             request = found.request
             _ask(jobs, request.pacs, request.study if request.via == "dicomweb" else None, request.series, again=True)
-        else:
+        elif lost:
             jobs.resume(found)
             print(f"{found.id}: queued")
+        else:
+            raise SiteblindError(
+                f"{found.id} is {found.state}, and goes on by itself; if its worker is gone, add --lost."
+            )
 
 
 @app.command

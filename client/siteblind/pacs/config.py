@@ -94,12 +94,14 @@ class Pacs(Document):
     password_env: str | None = None
     poll_s: PositiveFloat | None = None
     study_days: PositiveInt | None = None
-    objects: set[ObjectKind] = Field(default={"picture", "heatmap", "report"}, min_length=1)
+    objects: set[ObjectKind] = Field(default={"picture", "heatmap", "report"})
 
     @model_validator(mode="after")
     def _is_reachable(self) -> Self:
         if not (self.dicom or self.url):
             raise ValueError("give `dicom` or `url`")
+        if not self.objects & {"report", "picture"}:
+            raise ValueError("`objects` needs the report or the picture, as a heatmap cannot tell of a failure")
         if self.poll_s and not self.url:
             raise ValueError("polling needs a `url`")
         if self.url and (self.url.username or self.url.password or self.url.query):
@@ -149,6 +151,7 @@ class Intake(Document):
     patience_s: NonNegativeFloat = 600
     min_free_gb: NonNegativeFloat = 5
     crashes: PositiveInt = 10
+    tries: PositiveInt = 12
 
 
 class Retention(Document):

@@ -20,7 +20,7 @@ def deliver(datasets: Sequence[Dataset], pacs: Pacs, own_title: str) -> None:
     """An object that the PACS refuses does not hold back the others."""
     if pacs.dicom is None:
         with closing(pacs.web()) as web:
-            refused = [dataset for dataset in datasets if not web.store(dataset)]
+            refused = [dataset for dataset in datasets if not _is_stored(web.store(dataset))]
     else:
         association = _associate(datasets, pacs.dicom, pacs, own_title)
         try:
@@ -54,9 +54,12 @@ def _store(association: Association, dataset: Dataset) -> bool:
     if dataset.SOPClassUID not in (context.abstract_syntax for context in association.accepted_contexts):
         return False
     try:
-        status = association.send_c_store(dataset).get("Status")
+        return _is_stored(association.send_c_store(dataset).get("Status"))
     except RuntimeError:  # The association has ended.
-        status = None
+        return _is_stored(None)
+
+
+def _is_stored(status: int | None) -> bool:
     if status is None or status in OUT_OF_RESOURCES:
         raise PacsOutageError("The PACS broke off, or is out of room; see its log.")
     # 0111, duplicate instance, is how some say that an earlier try got through.

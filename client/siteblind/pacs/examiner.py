@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from siteblind import metrics
-from siteblind.errors import PacsError, SiteblindError, SlideError
+from siteblind.errors import NonFiniteError, PacsError, SiteblindError, SlideError
 from siteblind.files import atomic_files, sync, write_text
 from siteblind.pacs.config import Config
-from siteblind.pacs.faults import persistently
+from siteblind.pacs.faults import Retrier
 from siteblind.pacs.inbox import Inbox
 from siteblind.pacs.jobs import Outcome, Request
 from siteblind.pacs.models import ServedModel
@@ -17,7 +17,7 @@ from siteblind.pacs.state import State
 from siteblind.results.hdf5 import write_hdf5
 from siteblind.results.record import SlideResult
 from siteblind.slides.dicom_headers import read_header
-from siteblind.slides.location import ReceivedSeries, WebSeries
+from siteblind.slides.location import Location, ReceivedSeries, WebSeries
 
 
 class Examiner:
@@ -30,12 +30,13 @@ class Examiner:
             return Outcome(status="skipped")
         if request.model not in self._models or request.pacs not in self._config.pacs:
             raise SiteblindError("Its model or PACS is no longer in the config; retry it to route it anew.")
-        series = self._received(request) if request.via == "dicom" else persistently(job, lambda: self._found(request))
+        retried = Retrier(job, self._config.intake.tries)
+        series = self._received(request) if request.via == "dicom" else retried(lambda: self._found(request))
         header = read_header(series.files[0]) if isinstance(series, ReceivedSeries) else series.headers[0]
-        result = self._result(job, self._models[request.model], request, series)
+        result = self._result(retried, self._models[request.model], request, series)
         with metrics.STAGES.labels("write").time():
             objects = result_objects(header, result, request.enlargement, self._config.pacs[request.pacs].objects)
-            persistently(job, lambda: self._keep(job, result, objects))
+            retried(lambda: self._keep(job, result, objects))
         metrics.count_slide(record := result.record, request.site)
         assert result.card
         return Outcome(
@@ -58,22 +59,28 @@ class Examiner:
         return WebSeries(request.series, request.study, web, tuple(headers[uid] for uid in request.instances))
 
     def _received(self, request: Request) -> ReceivedSeries:
-        files = [file for instance in request.instances if (file := self._inbox.file_of(request.series, instance))]
+        senders = self._config.pacs[request.pacs].ae_titles
+        files = [file for uid in request.instances if (file := self._inbox.file_of(request.series, uid, senders))]
         if len(files) < len(request.instances):
             raise SiteblindError("Its files were taken out of the inbox; send it again.")
         return ReceivedSeries(request.series, tuple(files))
 
     @staticmethod
-    def _result(job: str, model: ServedModel, request: Request, series: ReceivedSeries | WebSeries) -> SlideResult:
-        scorer, fault = persistently(job, model.scorer), request.fault
-        if fault is None:
-            try:
-                with model.turns:
-                    return persistently(job, lambda: scorer.score(series))
-            except SlideError as error:
-                cause, _, remedy = str(error).partition("; ")
-                fault = f"{cause}." if "--" in remedy else str(error)  # A PACS's user has no command line.
-        return persistently(job, lambda: scorer.failure(series, SlideError(fault)))
+    def _result(retried: Retrier, model: ServedModel, request: Request, series: Location) -> SlideResult:
+        def score() -> SlideResult:
+            with model.turns:  # Not held through the pauses, in which another PACS's slide can be scored.
+                return scorer.score(series)
+
+        scorer, fault = retried(model.scorer), request.fault
+        try:
+            if fault is None:
+                return retried(score)
+        except NonFiniteError:  # The server's fault, which the PACS should not be told as the slide's.
+            raise
+        except SlideError as error:
+            cause, _, remedy = str(error).partition("; ")
+            fault = f"{cause}." if "--" in remedy else str(error)  # A PACS's user has no command line.
+        return retried(lambda: scorer.failure(series, SlideError(fault)))
 
     def _keep(self, job: str, result: SlideResult, objects: dict[str, Any]) -> None:
         record, results = result.record, self._state.results

@@ -3,6 +3,7 @@
 import logging
 import traceback
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,7 +15,7 @@ from siteblind.errors import DecoderError, OutageError, PacsError, ServerError, 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
-TRIES = 4
+DECODER_TRIES = 4
 LONGEST_PAUSE_S = 30
 PEERS = {PacsError: "pacs", ServerError: "triton", DecoderError: "decoder"}
 
@@ -29,20 +30,27 @@ def described(error: BaseException) -> str:
     return f"{type(error).__name__} at {Path(place.filename).name}:{place.lineno}."
 
 
-def persistently(job: str, attempt: Callable[[], Result]) -> Result:
-    """Outlasts any outage of a peer or the disk. Other faults of a peer or the decoder get a few tries."""
-    faults = 0
+@dataclass(frozen=True)
+class Retrier:
+    """Outlasts any outage of a peer or the disk. Other faults of a peer get `tries`, and the decoder's fewer."""
 
-    def goes_on(error: BaseException) -> bool:
-        nonlocal faults
-        faults += not isinstance(error, OutageError | OSError)
-        peers = [peer for kind, peer in PEERS.items() if isinstance(error, kind)]
-        if faults >= TRIES or not (peers or isinstance(error, OSError)):
-            return False
-        for peer in peers:
-            metrics.RETRIES.labels(peer).inc()
-        log.warning("Job %s will be tried again: %s", job, described(error))
-        return True
+    job: str
+    tries: int
 
-    pause = tenacity.wait_exponential(0.5, max=LONGEST_PAUSE_S)
-    return tenacity.Retrying(retry=tenacity.retry_if_exception(goes_on), wait=pause)(attempt)
+    def __call__(self, attempt: Callable[[], Result]) -> Result:
+        faults = 0
+
+        def goes_on(error: BaseException) -> bool:
+            nonlocal faults
+            faults += not isinstance(error, OutageError | OSError)
+            peers = [peer for kind, peer in PEERS.items() if isinstance(error, kind)]
+            most = DECODER_TRIES if isinstance(error, DecoderError) else self.tries
+            if faults >= most or not (peers or isinstance(error, OSError)):
+                return False
+            for peer in peers:
+                metrics.RETRIES.labels(peer).inc()
+            log.warning("Job %s will be tried again: %s", self.job, described(error))
+            return True
+
+        pause = tenacity.wait_exponential(0.5, max=LONGEST_PAUSE_S)
+        return tenacity.Retrying(retry=tenacity.retry_if_exception(goes_on), wait=pause)(attempt)

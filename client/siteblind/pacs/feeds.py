@@ -22,7 +22,8 @@ from siteblind.slides.dicom_headers import read_header
 log = logging.getLogger(__name__)
 
 REMEMBERED = 1_000_000
-RETRY_S = 60
+RECHECK_S = {None: 300, Verdict.UNSCORED: 3600}
+INBOX_RECHECK_S = 60
 MOST_POLLED_JOBS = 500
 """Polling queues no more than this. The rest stay in the PACS for a later round."""
 
@@ -33,7 +34,7 @@ class Verdicts:
     def __init__(self, planner: Planner, seconds: float) -> None:
         self._planner = planner
         self._known: TLRUCache[tuple[str, str], tuple[int, Verdict | None]] = TLRUCache(
-            REMEMBERED, lambda key, known, now: now + (seconds if known[1] else RETRY_S)
+            REMEMBERED, lambda key, known, now: now + min(seconds, RECHECK_S.get(known[1], seconds))
         )
 
     def of(self, seen: Sighting, model_ids: dict[str, str | None], is_queued: bool) -> Verdict | None:
@@ -48,11 +49,12 @@ class Verdicts:
             verdict: Verdict | None = self._planner.consider(seen)
         except ServerError:
             return None
-        except (OutageError, SQLAlchemyError):
+        except SQLAlchemyError:
             raise
         except Exception as error:  # noqa: BLE001  # A header can fail in any way at all.
             log.warning("Series %s cannot be examined: %s", seen.series, described(error))
-            self._known[key] = basis, None
+            if not isinstance(error, OutageError):
+                self._known[key] = basis, None
             return None
         if verdict != Verdict.QUEUED:
             self._known[key] = basis, verdict
@@ -62,7 +64,7 @@ class Verdicts:
 class InboxFeed:
     def __init__(self, config: Config, inbox: Inbox, jobs: Jobs, planner: Planner) -> None:
         self._config, self._inbox, self._jobs, self._planner = config, inbox, jobs, planner
-        self._verdicts = Verdicts(planner, RETRY_S)
+        self._verdicts = Verdicts(planner, INBOX_RECHECK_S)
         self.waiting, self.unexamined_s = 0, 0.0
         """How many series have no job yet, and the age of the oldest that could not even be looked at."""
 
@@ -98,7 +100,8 @@ class InboxFeed:
 
     def _sighting(self, series: str, pacs: str, instances: list[Instance]) -> Sighting:
         def headers() -> list[Any]:
-            return [read_header(path) for path in {each.uid: each.path for each in instances}.values()]
+            newest = {each.uid: each for each in instances}
+            return [read_header(each.path) for each in instances if newest[each.uid] is each]
 
         is_overdue = time.time() - instances[-1].received >= self._config.intake.patience_s
         stamp = tuple((each.uid, each.received) for each in instances)
@@ -131,4 +134,4 @@ class WebFeed:
 
     def sighting_of(self, study: str, series: str, instances: int | None = None, is_overdue: bool = True) -> Sighting:
         headers: Callable[[], list[Any]] = partial(self._web.headers, study, series)
-        return Sighting(series, self._name, "dicomweb", self._name, instances, is_overdue, headers)
+        return Sighting(series, self._name, "dicomweb", self._name, (study, instances), is_overdue, headers)

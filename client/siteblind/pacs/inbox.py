@@ -3,6 +3,7 @@
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,7 +32,7 @@ class Inbox:
     def add(self, file: Path, series: str, instance: str, sender: str) -> None:
         """Returns once the file would survive a power cut."""
         sync(file)
-        file.replace(self._folder / f"{series}_{instance}_{quote(sender, safe='')}.dcm")
+        file.replace(self._path(series, instance, sender))
         sync(self._folder)
 
     def by_series(self) -> dict[str, list[Instance]]:
@@ -45,8 +46,13 @@ class Inbox:
         ordered = {series: sorted(own, key=lambda each: (each.received, each.uid)) for series, own in found.items()}
         return dict(sorted(ordered.items(), key=lambda entry: entry[1][-1].received))
 
-    def file_of(self, series: str, instance: str) -> Path | None:
-        return max(self._folder.glob(f"{series}_{instance}_*.dcm"), key=os.path.getmtime, default=None)
+    def file_of(self, series: str, instance: str, senders: Iterable[str]) -> Path | None:
+        """Another hospital may have sent the same UIDs under another patient's name."""
+        files = (self._path(series, instance, sender) for sender in senders)
+        return max(filter(Path.exists, files), key=os.path.getmtime, default=None)
+
+    def _path(self, series: str, instance: str, sender: str) -> Path:
+        return self._folder / f"{series}_{instance}_{quote(sender, safe='')}.dcm"
 
 
 def is_uid(text: object) -> bool:

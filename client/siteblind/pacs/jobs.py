@@ -11,6 +11,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from siteblind.documents import Document
 from siteblind.errors import SiteblindError
+from siteblind.files import short_digest
 from siteblind.pacs.state import DATABASE_VARIABLE, State
 
 APPLICATION, VERSION = "siteblind", "1"
@@ -103,8 +104,9 @@ class Jobs:
 
     def submit(self, request: Request, number: int) -> str:
         job, is_pushed = f"{request.series}-{number}", request.via == "dicom"
-        # A slide that was sent goes ahead of a backlog that polling found.
-        options = {"workflow_id": job, "queue_partition_key": request.model or "-", "priority": 1 if is_pushed else 2}
+        # Each has places of its own, so that a server that is down, or a backlog of polled slides, holds up no other.
+        lane = short_digest(request.model, None if is_pushed else request.pacs)
+        options = {"workflow_id": job, "queue_partition_key": lane}
         self._enqueue(SCORE, options, request.model_dump(mode="json"))
         return job
 

@@ -26,7 +26,8 @@ def usable_levels(headers: list[Any], tiling: Tiling, is_overdue: bool) -> Level
     if not whole:
         # An image with no type is a writer's fault, and no later one will be different.
         is_hopeless = is_overdue or not any(header.get("ImageType") for header in headers)
-        return Levels([headers[0].SOPInstanceUID], None, INCOMPLETE if volumes else NO_VOLUME) if is_hopeless else None
+        named = min(header.SOPInstanceUID for header in headers)
+        return Levels([named], None, INCOMPLETE if volumes else NO_VOLUME) if is_hopeless else None
     instances, scale = [part.SOPInstanceUID for parts in whole for part in parts], scale_of(whole[0][0])
     if scale is None:  # The tiler will say so.
         return Levels(instances, None)

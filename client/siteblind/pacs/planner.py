@@ -33,6 +33,7 @@ class Sighting:
     is_overdue: bool
     """Nothing has arrived for so long that nothing more will."""
     headers: Callable[[], list[Any]]
+    """The newest last."""
 
 
 class Planner:
@@ -49,18 +50,26 @@ class Planner:
         if history and not history[-1].is_finished:
             return Verdict.QUEUED
         earlier = [] if again else [job for job in history if job.request.pacs == seen.pacs]
-        if same := [job for job in earlier if job.request.stamp == stamp and not self._is_outdated(job)]:
-            return _verdict_of(same[-1])
+        same = [job for job in earlier if job.request.stamp == stamp and not self._is_outdated(job)][-1:]
+        # A search shows only how many instances there are, so a failed series may have been replaced unseen.
+        if same and not (seen.via == "dicomweb" and same[0].state == "delivered" and not same[0].is_answered):
+            return _verdict_of(same[0])
         decision = self._decide(seen, stamp, [job for job in earlier if job.is_answered])
         if isinstance(decision, Verdict):
             return decision
+        if same and set(decision.instances) == set(same[0].request.instances):
+            return Verdict.UNSCORED
         self._jobs.submit(decision, len(history) + 1)
         return Verdict.QUEUED
 
     def _decide(self, seen: Sighting, stamp: str, answered: list[Job]) -> Request | Verdict:
         if not (headers := seen.headers()):
             return Verdict.UNSCORED
-        rule, study = route(self._config, headers, seen.sender), str(headers[0].StudyInstanceUID)
+        # A slide that was filed under the wrong patient comes again in another study, which needs its own result.
+        study = str(headers[-1].StudyInstanceUID)
+        headers = [header for header in headers if header.StudyInstanceUID == study]
+        answered = [job for job in answered if job.request.study == study]
+        rule = route(self._config, headers, seen.sender)
         site = rule.site if rule and rule.site else seen.sender
         request = Request(series=seen.series, study=study, pacs=seen.pacs, via=seen.via, site=site, stamp=stamp)
         if rule is None:

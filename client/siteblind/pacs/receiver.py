@@ -1,13 +1,16 @@
 """The DICOM storage SCP."""
 
 import logging
+import socket
 import tempfile
+import threading
 from collections.abc import Callable
 from typing import Any
 
 from pydicom import uid
 from pynetdicom import AE, _config, build_context, evt
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
+from pynetdicom.transport import ThreadedAssociationServer
 
 from siteblind import metrics
 from siteblind.errors import SiteblindError
@@ -40,7 +43,26 @@ MOST_ASSOCIATIONS = 32
 LARGEST_PDU = 2**20
 
 
-def start_receiver(config: Config, state: State, has_room: Callable[[], bool]) -> AE:
+class _Server(ThreadedAssociationServer):
+    """pynetdicom shakes hands in the thread that accepts, with no timeout, so one silent peer would block all."""
+
+    request_queue_size = 128
+
+    def get_request(self) -> tuple[socket.socket, Any]:
+        assert self.socket
+        return self.socket.accept()
+
+    def finish_request(self, request: Any, client_address: Any) -> None:
+        request.settimeout(self.ae.network_timeout)
+        try:
+            secured = self.ssl_context.wrap_socket(request, server_side=True) if self.ssl_context else request
+        except OSError as error:
+            log.warning("TLS with %s failed (%s).", client_address[0], getattr(error, "reason", None) or "no answer")
+            return
+        super().finish_request(secured, client_address)
+
+
+def start_receiver(config: Config, state: State, has_room: Callable[[], bool]) -> None:
     listener, inbox = config.dicom, Inbox(state.inbox)
     # pynetdicom then writes an instance to the temporary folder as it arrives, and holds none of it in memory.
     _config.STORE_RECV_CHUNKED_DATASET, tempfile.tempdir = True, str(state.incoming)
@@ -64,12 +86,13 @@ def start_receiver(config: Config, state: State, has_room: Callable[[], bool]) -
     handlers: Any = [(evt.EVT_C_STORE, store), (evt.EVT_REQUESTED, _follow_senders_order), (evt.EVT_REJECTED, _note)]
     context = listener.tls.files.server_context() if listener.tls else None
     try:
-        entity.start_server((listener.host, listener.port or 0), False, context, handlers)
+        address = (listener.host, listener.port or 0)
+        server = entity.make_server(address, ssl_context=context, evt_handlers=handlers, server_class=_Server)
     except OSError as error:
         raise SiteblindError(
             f"Cannot listen on {listener.host}:{listener.port} ({error.strerror}); choose another --dicom-port."
         ) from error
-    return entity
+    threading.Thread(target=server.serve_forever, daemon=True).start()
 
 
 def _store(event: Any, inbox: Inbox) -> int:

@@ -13,7 +13,7 @@ from siteblind.pacs import jobs
 from siteblind.pacs.config import Config
 from siteblind.pacs.delivery import deliver
 from siteblind.pacs.examiner import Examiner, outbox_file
-from siteblind.pacs.faults import described, persistently
+from siteblind.pacs.faults import Retrier, described
 from siteblind.pacs.jobs import Outcome, Request
 from siteblind.pacs.state import State
 from siteblind.station import Station
@@ -68,7 +68,7 @@ def start_workflows(
         def store() -> None:
             datasets = [dcmread(file) for file in files]
             with metrics.STAGES.labels("deliver").time():
-                persistently(job, lambda: deliver(datasets, config.pacs[pacs], config.dicom.ae_title))
+                Retrier(job, config.intake.tries)(lambda: deliver(datasets, config.pacs[pacs], config.dicom.ae_title))
             log.info("Job %s: delivered.", job)
 
         _step(job, "store", store)
@@ -77,7 +77,7 @@ def start_workflows(
 
     @DBOS.workflow(name=jobs.ASK)
     def ask(pacs: str, study: str | None, series: str, again: bool) -> str:
-        return _step(series, "answer", lambda: persistently(series, lambda: answer(pacs, study, series, again)))
+        return _step(series, "answer", lambda: Retrier(series, tries=2)(lambda: answer(pacs, study, series, again)))
 
     DBOS.launch()
     # One job more than is scored at once, so that the next is at hand while a result is written.

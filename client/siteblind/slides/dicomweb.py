@@ -1,5 +1,6 @@
 """A PACS's DICOMweb service: search, headers, frames and storage."""
 
+import io
 import logging
 import re
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import requests
 from dicomweb_client import DICOMwebClient
@@ -24,8 +26,10 @@ TIMEOUT_S = (5, 120)
 """To connect, and between bytes. A PACS may fetch a whole level from its archive before it answers."""
 PAGE = 200
 BUSY = (408, 429, 502, 503, 504)
-NOT_ALLOWED = (401, 403)
-CONFLICT = 409
+NOT_ALLOWED = (302, 303, 401, 403)
+"""A redirect leads to a login page."""
+OK, PARTLY, CONFLICT = 200, 202, 409
+PROCESSING_FAILURE = 0x0110
 TOO_LONG = (400, 404, 413, 414, 431)
 """Servers and proxies differ in what they answer to a long URL."""
 SURELY_FITTING = 25
@@ -126,15 +130,27 @@ class DicomWeb:
                 frames += found
         return frames
 
-    def store(self, dataset: Dataset) -> bool:
-        """False if the PACS will not have this object."""
+    def store(self, dataset: Dataset) -> int:
+        """Returns the status that C-STORE would. dicomweb-client is no help, as it takes a login page for success."""
+        dataset.save_as(file := io.BytesIO(), enforce_file_format=True)
+        boundary = uuid4().hex
+        body = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n".encode() + file.getvalue()
+        kind = f'multipart/related; type="application/dicom"; boundary={boundary}'
         with _explained():
-            try:
-                return not self._client.store_instances([dataset]).get("FailedSOPSequence")
-            except requests.HTTPError as error:
-                if getattr(error.response, "status_code", None) != CONFLICT:
-                    raise
-                return False
+            reply = self._session.post(
+                f"{self._client.base_url}/studies",
+                body + f"\r\n--{boundary}--".encode(),
+                headers={"Content-Type": kind, "Accept": "application/dicom+json"},
+                timeout=TIMEOUT_S,
+                allow_redirects=False,
+            )
+            if reply.status_code not in (OK, PARTLY, CONFLICT):
+                raise requests.HTTPError(response=reply)
+            answer = reply.json() if reply.content else None
+            if failure := answer and _value(answer, "00081198"):
+                return int(_value(failure, "00081197") or PROCESSING_FAILURE)
+            is_stored = reply.status_code == OK if answer is None else _value(answer, "00081199")
+        return 0 if is_stored else PROCESSING_FAILURE
 
     @cached_property
     def _session(self) -> requests.Session:

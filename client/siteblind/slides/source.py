@@ -1,5 +1,6 @@
 """What each file format provides."""
 
+import errno
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,10 +10,11 @@ import numpy as np
 from PIL import Image
 
 from siteblind.aliases import Pixels
-from siteblind.errors import SiteblindError, SlideError
+from siteblind.errors import DecoderError, SiteblindError, SlideError
 
 NOT_BRIGHTFIELD = "It is not a brightfield scan in 8-bit RGB colour (fluorescence, perhaps); give one that is."
 TRUNCATED = "The file is cut short; copy it again."
+MACHINE_FAULTS = (errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ETIMEDOUT)
 
 
 class DamageError(SlideError):
@@ -95,6 +97,8 @@ def decoding(path: Path | None, error: type[SlideError] = SlideError) -> Iterato
     except (SiteblindError, MemoryError):
         raise
     except Exception as fault:
+        if isinstance(fault, OSError) and fault.errno in MACHINE_FAULTS:  # No damage: its tiles must not be dropped.
+            raise DecoderError(f"Its storage failed ({fault.strerror}); check that, and try again.") from fault
         # The message is stored in results, and folder names can hold patient identifiers.
         cause = str(getattr(fault, "strerror", None) or fault)
         cause = cause.replace(str(path.absolute().parent), "...") if path else cause

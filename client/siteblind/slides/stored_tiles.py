@@ -76,7 +76,7 @@ class Pyramid:
     def _cached(self, index: int) -> Callable[[int, int], Pixels]:
         """Holds a band across the slide for the next row of the grid, and no more: fresh memory is slow to get."""
         (level, reduction), (width, height) = self._ways[index], self._tile_size(index)
-        stored = self._stored[level.stored]
+        stored, path = self._stored[level.stored], self._path  # Holding `self` would keep the tiles until a full GC.
         band = 3 * (level.width + width) * (CACHED_ROWS_PX + 2 * height)
         count = max(1, min(band, LARGEST_CACHE_BYTES) // (3 * width * height + 512))
         # The standard cache is several times as fast as one that makes threads wait for each other, so cells do that.
@@ -86,7 +86,7 @@ class Pyramid:
             cell = cell_at(column, row)
             with cell.lock:
                 if cell.pixels is None:
-                    with decoding(self._path, DamageError):
+                    with decoding(path, DamageError):
                         pixels = stored.decode(column, row, reduction)
                     cell.pixels = WHITE if pixels is None else pixels
                 return cell.pixels

@@ -81,7 +81,7 @@ class Connection:
         pool = ThreadPoolExecutor(window)
 
         def send(tiles: Pixels) -> dict[str, Floats]:
-            return self._patiently(partial(self._send, version, model, tiles, outputs), given_up)
+            return self._patiently(partial(self._send, version, model, tiles, outputs, Counter()), given_up)
 
         try:
             yield from in_order(lambda tiles: pool.submit(send, tiles), batches, window)
@@ -89,18 +89,24 @@ class Connection:
             given_up.set()
             pool.shutdown(wait=False)
 
-    def _send(self, version: Served, model: str, tiles: Pixels, outputs: Sequence[str]) -> dict[str, Floats]:
+    def _send(
+        self, version: Served, model: str, tiles: Pixels, outputs: Sequence[str], failures: Counter[Endpoint]
+    ) -> dict[str, Floats]:
+        """A server that fails fast is always the least busy, so those that have failed this batch come last."""
         with self._lock:
             if not (able := self._able(version, model)):
                 if model != contract.BACKBONE and self._next_version(version) != version:
                     raise ModelChangedError(f"The model at {self._addresses} keeps changing; score again.")
                 raise self._why_none()
-            endpoint = min(able, key=self._load.__getitem__)
+            endpoint = min(able, key=lambda each: (failures[each], self._load[each]))
             self._load[endpoint] += 1
         try:
             reply = endpoint.infer(able[endpoint], model, tiles, outputs, self._priority)
-        except ServerError:
+        except ServerError as error:
             metrics.RETRIES.labels("triton").inc()
+            failures[endpoint] += 1
+            if not all(failures[each] for each in able):
+                raise ServerOutageError(str(error)) from error
             raise
         finally:
             with self._lock:

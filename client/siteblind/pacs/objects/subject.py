@@ -18,6 +18,7 @@ Sop = TypeVar("Sop", bound=hd.SOPClass)
 
 MAKER, SCHEME, UTF_8 = "siteblind", "99SITEBLIND", "ISO_IR 192"
 SERIES_NUMBERS = {"report": 9001, "heatmap": 9002, "picture": 9003}
+MAY_BE_EMPTY = ("IssuerOfTheContainerIdentifierSequence", "ContainerTypeCodeSequence")
 PATIENT_AND_STUDY = (
     "PatientID",
     "PatientName",
@@ -45,7 +46,7 @@ class Subject:
         """The same slide, model and outcome give the same UIDs, so that a retry makes no duplicate."""
         record = self.record
         key = (
-            str(self.header.SeriesInstanceUID),
+            f"{self.header.StudyInstanceUID}/{self.header.SeriesInstanceUID}",
             record.model.id,
             record.status,
             record.error,
@@ -58,6 +59,8 @@ class Subject:
         """The header for highdicom, which would refuse a scanner's missing or malformed patient details."""
         source = copy.deepcopy(self.header)
         source.update(dict.fromkeys(PATIENT_AND_STUDY))
+        if "ContainerIdentifier" in source:
+            source.update({keyword: [] for keyword in MAY_BE_EMPTY if keyword not in source})
         return source
 
     def identifiers(self, kind: str) -> dict[str, Any]:
