@@ -87,7 +87,7 @@ def compare(encoder: str, name: str, arguments: dict[str, object], options: argp
     print(f"  engine alone {alone:.1f} tiles/s; the two runs reach {speed / alone:.0%} and {served / alone:.0%}")
     peers = {"usual_loop.py": sys.executable, "lazyslide_run.py": options.lazyslide}
     for script, python in peers.items():
-        if python:
+        if python and not options.alone:
             theirs = peer(
                 str(Path(python).absolute()), script, path / "1.dcm" if path.is_dir() else path, name, arguments
             )
@@ -98,6 +98,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lazyslide", help="the Python of an environment that has LazySlide")
     parser.add_argument("--gpu", action="store_true", help="ViT-L/16 with random weights, on a larger slide")
+    parser.add_argument("--alone", action="store_true", help="without the peers")
     parser.add_argument("--engine")
     parser.add_argument("--format", choices=FORMATS, default=FORMATS[0])
     parser.add_argument("--power", type=int, choices=(20, 40), default=40)

@@ -33,7 +33,10 @@ def test_a_slide_is_set_aside_after_repeated_crashes_and_can_be_retried(idle, tm
             assert "stopped again and again" in gateway.finished("1.2.60").problem
             server.resume()
             assert (len(gateway.held()), orthanc.find("1.2.60", "SR")) == (1, [])
+            orthanc.kill(signal.SIGTERM)
             run("jobs", "retry", "1.2.60", "--state", gateway.state)
+            wait_until(lambda: "Cannot reach PACS" in (gateway.jobs("1.2.60")[-1].problem or ""), 30)
+            orthanc.start()
             assert gateway.finished("1.2.60", 2).outcome.status == "scored"
 
 
@@ -56,7 +59,7 @@ def test_workers_share_postgresql_and_take_over_a_lost_ones_job(idle_server, tmp
             other.kill()
             orthanc.kill(signal.SIGTERM)
             one.send("1.2.90")
-            wait_until(lambda: "1.2.90-1 will be tried again" in one.log.read_text())
+            wait_until(lambda: any("Cannot reach PACS" in (job.problem or "") for job in one.jobs("1.2.90")), 30)
             one.kill()
             orthanc.start()
             other.start()

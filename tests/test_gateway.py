@@ -95,6 +95,7 @@ def test_parts_in_any_order_and_twice_are_scored_once(gateway, orthanc, tmp_path
     gateway.send([first, third])
     wait_until(lambda: metric(gateway.metrics_port, "siteblind_queue_jobs", state="waiting"))
     assert gateway.jobs("1.2.12") == []
+    assert "1.2.12" in run("jobs", "--state", gateway.state, "--status", "waiting").stdout
     gateway.send([second])
     assert gateway.finished("1.2.12").outcome.tiles == 6
     for late in ([label], [first, second, third], level(tmp_path, "1.2.12", STARTER_MPP / 2)):
@@ -198,6 +199,8 @@ def test_polling_finds_new_slides_and_scores_them_again_only_for_a_new_model(idl
             triton.command[2] = str(idle_repository(tmp_path / "second", name="second"))
             triton.start()
             assert gateway.finished("1.2.30", 2).outcome.model_name == "second"
+            orthanc.kill()
+            wait_until(lambda: not gateway.get("/readyz").json()["polling main"])
 
 
 def test_rules_reach_several_models_over_tls_and_a_refused_object_sets_the_job_aside(

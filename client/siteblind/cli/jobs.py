@@ -4,7 +4,8 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from itertools import islice
+from datetime import UTC, datetime
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 app = App(name="jobs", help="List, show and retry the gateway's jobs.", sort_key=2)
 StateFolder = Annotated[Path, Parameter(env_var="SITEBLIND_STATE", help="The gateway's state folder.")]
-Status = Literal["queued", "scoring", "delivering", "scored", "no_tissue", "failed", "skipped", "set_aside"]
+Status = Literal["waiting", "queued", "scoring", "delivering", "scored", "no_tissue", "failed", "skipped", "set_aside"]
 ANSWER_S = 15
 
 
@@ -39,7 +40,11 @@ def list_jobs(
         At most this many; 0 for all.
     """
     with _opened(state) as jobs:
-        rows = (row for row in map(_row, jobs.newest_first()) if status in (None, row["status"]))
+        rows = (
+            row
+            for row in chain(_waiting(state, jobs), map(_row, jobs.newest_first()))
+            if status in (None, row["status"])
+        )
         print(f"{'created':25} {'status':10} {'site':16} {'job':68} cause")
         for row in islice(rows, limit or None):
             print(
@@ -57,7 +62,8 @@ def show(job: str, /, *, state: StateFolder) -> None:
         Its id, or a Series Instance UID for that slide's latest job.
     """
     with _opened(state) as jobs:
-        print(json.dumps(_row(_find(jobs, job)), indent=2, ensure_ascii=False))
+        waiting = next((row for row in _waiting(state, jobs) if row["series"] == job), None)
+        print(json.dumps(waiting or _row(_find(jobs, job)), indent=2, ensure_ascii=False))
 
 
 @app.command
@@ -143,6 +149,19 @@ def _row(job: "Job") -> dict[str, object]:
         "error": job.problem or outcome.get("error"),
     }
     return {name: known.get(name) for name in COLUMNS}
+
+
+def _waiting(folder: Path, jobs: "Jobs") -> Iterator[dict[str, object]]:
+    """Series that have been received and have no job yet."""
+    from siteblind.pacs.inbox import Inbox
+    from siteblind.pacs.state import State
+
+    cause = "No complete level that the model can use has arrived, or Triton has yet to answer."
+    for series, instances in reversed(Inbox(State(folder).inbox).by_series().items()):
+        if not jobs.get(f"{series}-1"):
+            created = datetime.fromtimestamp(int(instances[-1].received), UTC).isoformat()
+            known = {"job": series, "series": series, "status": "waiting", "site": instances[0].sender}
+            yield dict.fromkeys(COLUMNS) | known | {"created": created, "error": cause}
 
 
 @contextmanager

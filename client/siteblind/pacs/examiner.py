@@ -24,13 +24,12 @@ class Examiner:
     def __init__(self, config: Config, state: State, models: dict[str, ServedModel]) -> None:
         self._config, self._state, self._models, self._inbox = config, state, models, Inbox(state.inbox)
 
-    def examine(self, job: str, request: Request) -> Outcome:
+    def examine(self, job: str, request: Request, retried: Retrier) -> Outcome:
         if request.model is None:
             metrics.SLIDES.labels("skipped", request.site).inc()
-            return Outcome(status="skipped")
+            return Outcome(status="skipped", error="No rule matches it.")
         if request.model not in self._models or request.pacs not in self._config.pacs:
             raise SiteblindError("Its model or PACS is no longer in the config; retry it to route it anew.")
-        retried = Retrier(job, self._config.intake.tries)
         series = self._received(request) if request.via == "dicom" else retried(lambda: self._found(request))
         header = read_header(series.files[0]) if isinstance(series, ReceivedSeries) else series.headers[0]
         result = self._result(retried, self._models[request.model], request, series)

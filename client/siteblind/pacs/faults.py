@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import tenacity
+from sqlalchemy.exc import OperationalError
 
 from siteblind import metrics
 from siteblind.errors import DecoderError, OutageError, PacsError, ServerError, SiteblindError
@@ -26,6 +27,8 @@ def described(error: BaseException) -> str:
         return str(error)
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}; check the state folder."
+    if isinstance(error, OperationalError):
+        return "The jobs database cannot be reached or written; check it."
     place = traceback.extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__} at {Path(place.filename).name}:{place.lineno}."
 
@@ -36,6 +39,8 @@ class Retrier:
 
     job: str
     tries: int
+    note: Callable[[str], None] = lambda cause: None
+    """Told why each try failed."""
 
     def __call__(self, attempt: Callable[[], Result]) -> Result:
         faults = 0
@@ -50,6 +55,7 @@ class Retrier:
             for peer in peers:
                 metrics.RETRIES.labels(peer).inc()
             log.warning("Job %s will be tried again: %s", self.job, described(error))
+            self.note(described(error))
             return True
 
         pause = tenacity.wait_exponential(0.5, max=LONGEST_PAUSE_S)

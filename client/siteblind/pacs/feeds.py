@@ -81,7 +81,7 @@ class InboxFeed:
             unexamined_s = max(unexamined_s, 0 if verdict else age)
             is_expired = verdict == Verdict.UNSCORED and age >= self._config.retention.unscored_days * DAY_S
             for instance in instances if verdict == Verdict.ANSWERED or is_expired else ():
-                instance.path.unlink(missing_ok=True)
+                instance.remove()
         self.waiting, self.unexamined_s = waiting, unexamined_s
 
     def sighting_of(self, series: str, pacs: str) -> Sighting:

@@ -1,22 +1,19 @@
 """Puts the gateway together. It has no orderly way to stop, as every step must survive a kill anyway."""
 
-import logging
-import threading
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable
 from datetime import UTC, datetime
 
 from sqlalchemy.exc import SQLAlchemyError
 
 from siteblind import metrics
-from siteblind.errors import PacsError, SiteblindError
+from siteblind.errors import SiteblindError
 from siteblind.files import sweep_parts
 from siteblind.pacs import gauges
+from siteblind.pacs.chores import Chore
 from siteblind.pacs.config import Config
 from siteblind.pacs.examiner import Examiner
-from siteblind.pacs.faults import described
 from siteblind.pacs.feeds import InboxFeed, WebFeed
 from siteblind.pacs.inbox import Inbox
 from siteblind.pacs.jobs import Jobs
@@ -29,8 +26,6 @@ from siteblind.pacs.workflows import open_queues, start_workflows
 from siteblind.tls import require_protection
 from siteblind.triton.connection import Connection
 
-log = logging.getLogger(__name__)
-
 SWEEP_S, TIDY_S = 0.5, 60
 ABANDONED_S = 180
 """Three times as long as a silent sender is waited for."""
@@ -39,6 +34,8 @@ STUCK_S = 900
 
 def check_setup(config: Config) -> None:
     """Refuses a missing secret or a bad certificate now, and not when the first result is due."""
+    if not (config.dicom.port or any(pacs.url for pacs in config.pacs.values())):
+        raise SiteblindError("No slide could reach this gateway; give --dicom-port, or a PACS with a `url`.")
     if config.dicom.port:
         require_protection(
             config.dicom.host, config.dicom.tls.files if config.dicom.tls else None, config.dicom.insecure
@@ -61,11 +58,15 @@ class Gateway:
         self._webs = {
             name: WebFeed(config, name, self._jobs, self._planner) for name, pacs in config.pacs.items() if pacs.url
         }
-        self._last_sweep = time.monotonic()
+        self._sweeping = Chore("The inbox", self._inbox.sweep, SWEEP_S)
+        self._polling = {
+            name: Chore(f"Polling {name}", self._webs[name].poll, pacs.poll_s)
+            for name, pacs in config.pacs.items()
+            if pacs.poll_s
+        }
 
     def start(self) -> None:
         config = self._config
-        polled = {name: pacs.poll_s for name, pacs in config.pacs.items() if pacs.poll_s}
         for site in {*config.pacs_of_sender, *self._webs, *(rule.site for rule in config.rules if rule.site)}:
             metrics.declare_site(site)
         if config.dicom.port:
@@ -76,15 +77,9 @@ class Gateway:
             "/readyz/intake": self._intake,
         }
         start_monitoring(config.monitoring, checks, self._refresh_gauges)
-        start_workflows(config, self._state, Examiner(config, self._state, self._models), self._answer)
-        _repeat("The inbox", self._sweep, SWEEP_S)
-        _repeat("Tidying", self._tidy, TIDY_S)
-        for name, seconds in polled.items():
-            _repeat(f"Polling {name}", self._webs[name].poll, seconds)
-
-    def _sweep(self) -> None:
-        self._last_sweep = time.monotonic()
-        self._inbox.sweep()
+        start_workflows(config, self._state, self._jobs, Examiner(config, self._state, self._models), self._answer)
+        for chore in (self._sweeping, Chore("Tidying", self._tidy, TIDY_S), *self._polling.values()):
+            chore.start()
 
     def _tidy(self) -> None:
         """The outbox is kept only while a job may need it: one that is retried makes its objects anew."""
@@ -98,10 +93,10 @@ class Gateway:
 
     def _answer(self, pacs: str, study: str | None, series: str, again: bool) -> str:
         pacs = pacs or (next(iter(self._webs)) if len(self._webs) == 1 else "")
+        if study and not self._webs:
+            raise SiteblindError("No PACS in the gateway's config has a DICOMweb `url`; add one.")
         if study and pacs not in self._webs:
-            raise SiteblindError(
-                f"Name a PACS that has a `url` with --pacs: {', '.join(self._webs) or 'there is none'}."
-            )
+            raise SiteblindError(f"Name a PACS that has a `url` with --pacs: {', '.join(self._webs)}.")
         seen = self._webs[pacs].sighting_of(study, series) if study else self._inbox.sighting_of(series, pacs)
         if not seen.headers():
             raise SiteblindError("That series has no whole-slide image; check its UID.")
@@ -111,7 +106,7 @@ class Gateway:
         return self._state.free_bytes() - self._config.intake.min_free_gb * 1e9
 
     def _health(self) -> dict[str, bool]:
-        return {"sweeping": time.monotonic() - self._last_sweep < STUCK_S}
+        return {"sweeping": time.monotonic() - self._sweeping.last_round < STUCK_S}
 
     def _intake(self) -> dict[str, bool]:
         """Slides can be taken in while Triton and the database are down."""
@@ -119,7 +114,8 @@ class Gateway:
 
     def _readiness(self) -> dict[str, bool]:
         models = {f"model {name}": model.fault() is None for name, model in self._models.items()}
-        return {**self._intake(), "database": self._jobs.is_reachable(), **models}
+        polling = {f"polling {name}": chore.fault is None for name, chore in self._polling.items()}
+        return {**self._intake(), "database": self._jobs.is_reachable(), **models, **polling}
 
     def _refresh_gauges(self) -> None:
         gauges.FREE.set(max(0, self._room()))
@@ -136,19 +132,3 @@ class Gateway:
             gauges.JOBS.labels(state).set(counts[state])
         ages = [(datetime.now(UTC) - since).total_seconds() for _, since in unfinished]
         gauges.OLDEST.set(max([self._inbox.unexamined_s, *ages]))
-
-
-def _repeat(name: str, chore: Callable[[], None], seconds: float) -> None:
-    def loop() -> None:
-        last_fault = None
-        while True:
-            try:
-                chore()
-                last_fault = None
-            except Exception as error:  # noqa: BLE001  # The service goes on, whatever one round meets.
-                metrics.RETRIES.labels("pacs").inc(isinstance(error, PacsError))
-                if last_fault != (last_fault := described(error)):
-                    log.warning("%s failed, and will be tried again: %s", name, last_fault)
-            time.sleep(seconds)
-
-    threading.Thread(target=loop, daemon=True).start()

@@ -22,6 +22,12 @@ class Instance:
     sender: str
     received: float
 
+    def remove(self) -> None:
+        """Unless it has been sent again since it was listed."""
+        with suppress(FileNotFoundError):
+            if self.path.stat().st_mtime == self.received:
+                self.path.unlink()
+
 
 class Inbox:
     """One flat folder, so that no worker can remove a folder that another is filling."""

@@ -1,6 +1,8 @@
 """The record of jobs, in DBOS's database. It is the queue, the memory of what was scored, and the audit trail."""
 
+import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import count
@@ -22,6 +24,8 @@ DELIVERY = "-delivery"
 UNFINISHED = ["ENQUEUED", "PENDING"]
 SET_ASIDE = ["ERROR", "MAX_RECOVERY_ATTEMPTS_EXCEEDED", "CANCELLED"]
 PAGE = 500
+
+logging.getLogger("dbos").disabled = True  # It prints errors in full; we log what is safe.
 
 JobState: TypeAlias = Literal["queued", "scoring", "delivering", "delivered", "skipped", "set_aside"]
 
@@ -63,7 +67,7 @@ class Job:
     request: Request
     outcome: Outcome | None
     problem: str | None
-    """Why it was set aside."""
+    """Why it was set aside, or last had to be tried again."""
     created: datetime
     updated: datetime
     worker: str | None
@@ -119,6 +123,10 @@ class Jobs:
         if row.status in SET_ASIDE:
             raise SiteblindError(_problem(row))
         return row.output
+
+    def note(self, workflow: str, cause: str) -> None:
+        with suppress(SQLAlchemyError):
+            self._client.update_workflow_attributes(workflow, {"delayed_by": cause})
 
     def resume(self, job: Job) -> None:
         self._client.resume_workflow(job.id + (DELIVERY if job.state == "delivering" else ""))
@@ -180,7 +188,7 @@ def _job(scoring: WorkflowStatus, delivery: WorkflowStatus | None) -> Job:
         state="skipped" if outcome and outcome.status == "skipped" else _stage(last),
         request=Request.model_validate(scoring.input["args"][0]),
         outcome=outcome,
-        problem=_problem(last) if last.status in SET_ASIDE else None,
+        problem=_problem(last) if last.status != "SUCCESS" else None,
         created=_time(scoring.created_at),
         updated=_time(last.updated_at),
         worker=last.executor_id,
@@ -195,7 +203,9 @@ def _stage(row: WorkflowStatus) -> JobState:
     return "queued" if row.status == "ENQUEUED" else "scoring"
 
 
-def _problem(row: WorkflowStatus) -> str:
+def _problem(row: WorkflowStatus) -> str | None:
+    if row.status not in SET_ASIDE:
+        return (row.attributes or {}).get("delayed_by")
     if row.status == "MAX_RECOVERY_ATTEMPTS_EXCEEDED":
         return "The gateway stopped again and again while it had this slide; see its log."
     return str(getattr(row.error, "message", row.error))

@@ -118,6 +118,11 @@ def _follow_senders_order(event: Any) -> None:
     offered = [each for context in asked if context.abstract_syntax == WHOLE_SLIDE for each in context.transfer_syntax]
     if order := [syntax for syntax in dict.fromkeys(offered) if syntax in SYNTAXES]:
         event.assoc.acceptor.supported_contexts = [build_context(Verification), build_context(WHOLE_SLIDE, order)]
+    elif any(context.abstract_syntax != Verification for context in asked):
+        log.warning(
+            "%r offers no whole-slide image in an encoding that we read.",
+            event.assoc.requestor.primitive.calling_ae_title,
+        )
 
 
 def _note(event: Any) -> None:

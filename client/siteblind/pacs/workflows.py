@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from dbos import DBOS, DBOSPortableJSONSerializer, SetEnqueueOptions, SetWorkflowID
@@ -28,7 +29,6 @@ REPORT_LAST = ("picture", "heatmap", "report")
 
 def open_queues(state: State) -> None:
     """Makes or migrates the database, and starts no work."""
-    logging.getLogger("dbos").disabled = True  # It prints errors in full; the steps log what is safe.
     DBOS(
         config={
             "name": jobs.APPLICATION,
@@ -46,14 +46,21 @@ def open_queues(state: State) -> None:
 
 
 def start_workflows(
-    config: Config, state: State, examiner: Examiner, answer: Callable[[str, str | None, str, bool], str]
+    config: Config,
+    state: State,
+    record: jobs.Jobs,
+    examiner: Examiner,
+    answer: Callable[[str, str | None, str, bool], str],
 ) -> None:
     """Delivery has a queue of its own, so that a PACS that is down does not stop the scoring."""
+
+    def retrier(job: str) -> Retrier:
+        return Retrier(job, config.intake.tries, partial(record.note, str(DBOS.workflow_id)))
 
     @DBOS.workflow(name=jobs.SCORE, max_recovery_attempts=config.intake.crashes - 1)
     def score(fields: Json) -> Json:
         job, request = str(DBOS.workflow_id), Request.model_validate(fields)
-        found = _step(job, "examine", lambda: examiner.examine(job, request).model_dump(mode="json"))
+        found = _step(job, "examine", lambda: examiner.examine(job, request, retrier(job)).model_dump(mode="json"))
         outcome = Outcome.model_validate(found)
         log.info("Job %s: %s.%s", job, outcome.status.replace("_", " "), f" {outcome.error}" if outcome.error else "")
         if outcome.objects:
@@ -68,7 +75,7 @@ def start_workflows(
         def store() -> None:
             datasets = [dcmread(file) for file in files]
             with metrics.STAGES.labels("deliver").time():
-                Retrier(job, config.intake.tries)(lambda: deliver(datasets, config.pacs[pacs], config.dicom.ae_title))
+                retrier(job)(lambda: deliver(datasets, config.pacs[pacs], config.dicom.ae_title))
             log.info("Job %s: delivered.", job)
 
         _step(job, "store", store)

@@ -192,7 +192,7 @@ def _explained() -> Iterator[None]:
         if status in NOT_ALLOWED:
             raise PacsOutageError(f"The PACS refused the credentials (HTTP {status}); check them.") from None
         raise (PacsOutageError if status in BUSY else PacsError)(
-            f"The PACS answered HTTP {status}; check its DICOMweb URL, and see its log."
+            f"The PACS answered HTTP {status}; check its DICOMweb URL and any UIDs given, and see its log."
         ) from None
     except requests.JSONDecodeError:
         raise PacsError("The PACS's answer is not DICOM JSON; check its DICOMweb URL.") from None

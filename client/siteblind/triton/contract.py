@@ -61,6 +61,7 @@ EngineChoice: TypeAlias = Literal[
     "pytorch-bf16",
     "pytorch-fp8",
     "tensorrt",
+    "tensorrt-fp16",
 ]
 GPU_ENGINES = ("onnxruntime-cuda", "pytorch-bf16", "pytorch-fp8", "tensorrt-fp16")
 

@@ -160,7 +160,8 @@ class Endpoint:
             )
         if status in PASSING or any(sign in message for sign in RESTARTED):
             return ServerOutageError(
-                f"Cannot reach Triton at {self.address}; check the address (HOST:PORT of its gRPC port) and the TLS "
-                "options, or start it with `siteblind serve`."
+                f"Cannot reach Triton at {self._host_name}:{self.address.rpartition(':')[2]}; check that this is its "
+                "gRPC port and that it needs no other TLS options or client certificate, or start it with "
+                "`siteblind serve`."
             )
         return ServerError(f"Triton at {self.address} failed ({message}); see its log.")
