@@ -17,7 +17,9 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session", autouse=True)
 def cache(tmp_path_factory):
     """A cache of the run's own, unless the developer names one to save time."""
-    os.environ.setdefault("SITEBLIND_CACHE", str(tmp_path_factory.mktemp("cache")))
+    own = tmp_path_factory.getbasetemp()
+    of_all_workers = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    os.environ.setdefault("SITEBLIND_CACHE", str(of_all_workers / "cache"))
 
 
 @pytest.fixture(scope="session")

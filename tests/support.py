@@ -30,7 +30,8 @@ from siteblind_training.adaptor.morphology import MorphologySettings
 
 ROOT = Path(__file__).parents[1]
 PROGRAM = Path(sys.executable).with_name("siteblind")
-PORTS = iter(range(10_000 + os.getpid() % 100 * 200, 32_000))
+WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+PORTS = iter(range(10_000 + WORKER * 5000 + os.getpid() % 20 * 200, 32_000))
 GLASS = 243
 STARTER_MPP = 0.7778
 APERIO_JPEG2000 = 33005

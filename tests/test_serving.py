@@ -1,5 +1,6 @@
 """The Python API against real Triton."""
 
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -111,7 +112,7 @@ def test_shared_memory_changes_no_result_and_is_given_back(triton, slide):
         assert np.array_equal(scorer.score(slide).tiles.embeddings, shared)
         scorer.score(slide)
     assert not regions(triton.address)
-    assert not list(Path("/dev/shm").glob("siteblind_tiles*"))
+    assert not list(Path("/dev/shm").glob(f"siteblind_tiles-*-{os.getpid()}-*"))
 
 
 def test_a_killed_clients_shared_memory_is_cleared_by_the_next(triton, slide):

@@ -18,7 +18,7 @@ FRAME_PX = 256
 def segmentation(subject: Subject, geometry: Geometry, tiles: TileResults) -> hd.seg.Segmentation:
     """Where nothing was scored, every class is 0."""
     source, size = subject.source, np.array([geometry.tile_width, geometry.tile_height])
-    columns, rows = (geometry.width, geometry.height) // size
+    columns, rows = ((geometry.width, geometry.height) // size).tolist()
     grid = np.zeros((1, rows, columns, tiles.probabilities.shape[1]), np.float32)
     column, row = (tiles.coords // size).T
     grid[0, row, column] = tiles.probabilities.clip(0, 1)
