@@ -38,7 +38,7 @@ $(PEER)/installed:
 .venv/installed: pyproject.toml
 	$(PYTHON) -c 'import sys; sys.exit(None if (3, 11) <= sys.version_info < (3, 13) else "Triton needs Python 3.11 or 3.12: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --no-compile --editable '.[dev]'
+	$(BIN)/pip install --editable '.[dev]'
 	touch $@
 
 $(DEMO_SLIDE): | .venv/installed
