@@ -70,6 +70,11 @@ class Triton(Service):
         )
         self.address = f"127.0.0.1:{port}"
 
+    def is_ready(self):
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self.metrics_port)):
+            return True
+        return False
+
     def server(self):
         family = psutil.Process(self.process.pid).children(recursive=True)
         return next(member for member in family if member.name() == "tritonserver")

@@ -67,7 +67,8 @@ def local_triton(
         reached_at = (contract.LOOPBACK if host == "0.0.0.0" else host, ports[0])
         earlier = _backend_folders()
         with guarded(command, scratch, None if shared else log, environment, DRAIN_S if shared else 0) as process:
-            _wait_until_ready(reached_at, process, log)
+            for port in ports:  # The metrics port opens a moment after the other.
+                _wait_until_ready((reached_at[0], port), process, log)
             # Triton has them open by now. Without a name they go when it does, even if the warden is killed too.
             unlink_shared_memory(scratch)
             # Triton's Python backend makes an empty folder that only its slow, graceful stop would remove.
