@@ -7,7 +7,7 @@ from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
 from pydicom.encaps import encapsulate
 
-from tests.support import STARTER_MPP
+from tests.support import STARTER_MPP, ycbcr
 
 TILE = 128
 ORIGIN_MM = (20, 50)
@@ -26,6 +26,11 @@ CODECS = {
         uid.JPEG2000Lossless,
         "YBR_RCT",
         lambda tile: imagecodecs.jpeg2k_encode(tile, codecformat="j2k", reversible=True),
+    ),
+    "jpeg2000-ycbcr": (
+        uid.JPEG2000Lossless,
+        "YBR_FULL",
+        lambda tile: imagecodecs.jpeg2k_encode(ycbcr(tile), codecformat="j2k", reversible=True, mct=False),
     ),
     "jpeg-ls": (uid.JPEGLSLossless, "RGB", lambda tile: imagecodecs.jpegls_encode(tile)),
 }

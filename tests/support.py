@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tifffile
+from PIL import Image
 
 from siteblind.card import ModelIdentity, Tiling
 from siteblind.results.record import Pictures, Provenance, SlideRecord, SlideResult, TileResults
@@ -35,7 +36,6 @@ PORTS = iter(range(10_000 + WORKER * 5000 + os.getpid() % 20 * 200, 32_000))
 GLASS = 243
 STARTER_MPP = 0.7778
 APERIO_JPEG2000 = 33005
-"""What goes through OpenSlide."""
 QUICK = BlindSettings(disease=DiseaseSettings(steps=20), morphology=MorphologySettings(steps=10))
 
 
@@ -99,8 +99,19 @@ def write_svs(path, pixels, mpp=STARTER_MPP, downsamples=(1,), compression="defl
     return path
 
 
+def write_trestle(path, pixels):
+    """The simplest of the formats that go through OpenSlide. It states µm per pixel as its resolution."""
+    about = {"software": "MedScan", "description": "OverlapsXY=0 0", "resolution": (STARTER_MPP, STARTER_MPP)}
+    tifffile.imwrite(path, pixels, tile=(256, 256), compression="deflate", metadata=None, **about)
+    return path
+
+
 def glass(width, height):
     return np.random.default_rng(0).normal(GLASS, 1.5, (height, width, 3)).astype(np.uint8)
+
+
+def ycbcr(pixels):
+    return np.asarray(Image.fromarray(pixels).convert("YCbCr"))
 
 
 def read_whole(path, mpp=None):

@@ -16,16 +16,22 @@ from siteblind.card import Tiling
 from siteblind.tiler import process
 from siteblind.tiler.job import TilingJob
 from tests.dicom import write_dicom
-from tests.support import APERIO_JPEG2000, STARTER_MPP, tiled, tissue, write_svs
+from tests.support import APERIO_JPEG2000, STARTER_MPP, tiled, tissue, write_svs, write_trestle
 
 PIXELS = tissue(5, 4)
+
+
+def write(folder, pixels, kind):
+    if kind == "openslide":
+        return write_trestle(folder / "a.tif", pixels)
+    return write_svs(folder / "a.svs", pixels, compression=kind)
 
 
 def spoil(path, tiles):
     """Leaves a JPEG tile's first half, from which a lenient decoder would make something up."""
     with tifffile.TiffFile(path) as tiff:
         places = list(zip(tiff.pages[0].dataoffsets, tiff.pages[0].databytecounts, strict=True))
-        kept = 0 if tiff.pages[0].compression == APERIO_JPEG2000 else 0.5
+        kept = 0 if tiff.pages[0].compression == APERIO_JPEG2000 or tiff.pages[0].software == "MedScan" else 0.5
     with path.open("r+b") as file:
         for offset, size in (places[index] for index in tiles):
             file.seek(offset + int(kept * size))
@@ -33,9 +39,9 @@ def spoil(path, tiles):
     return path
 
 
-@pytest.mark.parametrize("compression", ["jpeg", "deflate", APERIO_JPEG2000])
-def test_a_damaged_tile_is_skipped_and_counted_until_there_are_too_many(tmp_path, compression):
-    path = write_svs(tmp_path / "a.svs", PIXELS, compression=compression)
+@pytest.mark.parametrize("kind", ["jpeg", "deflate", APERIO_JPEG2000, "openslide"])
+def test_a_damaged_tile_is_skipped_and_counted_until_there_are_too_many(tmp_path, kind):
+    path = write(tmp_path, PIXELS, kind)
     sound = tiled(path)[1]
     _, tiles, dropped = tiled(spoil(path, [6]))
     assert (dropped, sound.keys() - tiles.keys()) == ({"damaged": 1}, {(256, 256)})
@@ -60,10 +66,10 @@ def test_a_truncated_file_is_refused(tmp_path, kind, share):
     assert str(tmp_path) not in str(refusal.value)
 
 
-@pytest.mark.parametrize("compression", ["jpeg", APERIO_JPEG2000])
+@pytest.mark.parametrize("kind", ["jpeg", APERIO_JPEG2000, "openslide"])
 @pytest.mark.parametrize("tags", [("ImageWidth", "ImageLength"), ("TileWidth", "TileLength")])
-def test_absurd_dimensions_are_refused(tmp_path, tiler, tags, compression):
-    path = write_svs(tmp_path / "a.svs", tissue(1, 1), compression=compression)
+def test_absurd_dimensions_are_refused(tmp_path, tiler, tags, kind):
+    path = write(tmp_path, tissue(1, 1), kind)
     with tifffile.TiffFile(path) as tiff, path.open("r+b") as file:
         for tag in tags:
             file.seek(tiff.pages[0].tags[tag].valueoffset)

@@ -16,7 +16,8 @@ from siteblind.pacs.config import Pacs
 from siteblind.pacs.delivery import deliver
 from siteblind.slides.dicomweb import DicomWeb
 from siteblind.slides.location import WebSeries
-from siteblind.slides.slide import open_slide, resample
+from siteblind.slides.slide import open_slide
+from siteblind.slides.source import resample
 from tests.dicom import CODECS, SRGB, write_dicom
 from tests.services import LOGIN, Orthanc
 from tests.support import STARTER_MPP, glass, tiled, tissue

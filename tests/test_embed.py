@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 from siteblind.errors import CohortError
-from siteblind.slides.slide import resample
+from siteblind.slides.source import resample
 from siteblind_deploy import local_triton
 from siteblind_deploy.engines.probe import probe_tiles
 from siteblind_training.building.sources import list_sources

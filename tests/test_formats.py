@@ -16,7 +16,7 @@ from siteblind.slides.slide import open_slide
 from siteblind.slides.source import Box
 from siteblind.slides.stored_tiles import Pyramid, StoredLevel
 from tests.dicom import CODECS, item, write_dicom
-from tests.support import APERIO_JPEG2000, ROOT, STARTER_MPP, read_whole, tiled, tissue, write_svs
+from tests.support import ROOT, STARTER_MPP, read_whole, tiled, tissue, write_svs, write_trestle
 
 PIXELS = cv2.blur(tissue(2, 2), (3, 3))[:400, :500]
 PER_CM = {"resolution": (20_000, 20_000), "resolutionunit": "CENTIMETER"}
@@ -84,7 +84,7 @@ def test_unscanned_and_transparent_tiles_are_glass(tmp_path):
 
 
 def test_scan_bounds_are_honoured(tmp_path, monkeypatch):
-    path = write_svs(tmp_path / "a.svs", tissue(3, 3), compression=APERIO_JPEG2000)
+    path = write_trestle(tmp_path / "a.tif", tissue(3, 3))
     stated = {**openslide.OpenSlide(path).properties, "openslide.bounds-x": "300", "openslide.bounds-y": "40"}
     monkeypatch.setattr(
         openslide.OpenSlide, "properties", {**stated, "openslide.bounds-width": "400", "openslide.bounds-height": "300"}

@@ -13,7 +13,7 @@ import pytest
 import tifffile
 
 from siteblind import Scorer
-from siteblind.slides.slide import resample
+from siteblind.slides.source import resample
 from tests.dicom import PATIENT, specimen, write_dicom
 from tests.idle_model import idle_repository
 from tests.services import Gateway, Orthanc, Service, Triton, dcmtk, metric, storescu

@@ -15,7 +15,7 @@ from PIL import Image
 from tritonclient.grpc import InferenceServerClient
 
 from siteblind import Scorer, SlideError
-from siteblind.slides.slide import resample
+from siteblind.slides.source import resample
 from siteblind.triton import connection, served
 from siteblind_deploy import local_triton
 from siteblind_deploy.engines.probe import probe_tiles

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from siteblind import SlideError
 from siteblind.card import Tiling
 from siteblind.pipeline import in_order
-from siteblind.slides.slide import Slide, resample
-from siteblind.slides.source import Box, Level, Scale
+from siteblind.slides.slide import Slide
+from siteblind.slides.source import Box, Level, Scale, resample
 from siteblind.tiler.grid import lay_grid, require_detail
 from siteblind.tiler.overview import read_overview
 from tests.support import GLASS, tiled, tissue, write_svs

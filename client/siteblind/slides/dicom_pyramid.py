@@ -3,10 +3,11 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
-from pydicom.uid import JPEGBaseline8Bit
+from pydicom.uid import JPEG2000TransferSyntaxes, JPEGBaseline8Bit
 from wsidicom.codec import Codec
 from wsidicom.geometry import Point
 from wsidicom.instance import TileType
@@ -15,7 +16,9 @@ from wsidicom.instance.tile_index.sparse_tile_index import SparseTileIndex
 
 from siteblind.aliases import Pixels
 from siteblind.errors import SlideError
-from siteblind.slides.stored_tiles import StoredLevel, decode_jpeg
+from siteblind.slides.jpeg import decode_jpeg
+from siteblind.slides.jpeg2000 import decode_jpeg2000
+from siteblind.slides.stored_tiles import Decoder, StoredLevel
 
 SAME_ORIGIN_MM = 0.02
 SAME_EXTENT = 0.01
@@ -49,7 +52,7 @@ class _Image:
 
     def level(self, z: float, light: str) -> StoredLevel:
         parts, about, syntax = self._parts, self.about, self._parts[0].transfer_syntax
-        is_jpeg, is_rgb = syntax == JPEGBaseline8Bit, about.photometric_interpretation == "RGB"
+        reducing = _reducing_decoder(syntax, about.photometric_interpretation)
         codec = Codec.create(
             syntax, about.samples_per_pixel, about.bits, about.tile_size, about.photometric_interpretation
         )
@@ -59,7 +62,7 @@ class _Image:
             if (index := index_of(Point(column, row), z, light)) < 0:
                 return None
             frame = parts[bisect_right(offsets, index) - 1].read_frame(index)
-            return decode_jpeg(frame, is_rgb, reduction) if is_jpeg else np.asarray(codec.decoder.decode(frame))
+            return reducing(frame, reduction) if reducing else np.asarray(codec.decoder.decode(frame))
 
         def expect(tiles: Iterable[tuple[int, int]]) -> None:
             indices = [index_of(Point(*tile), z, light) for tile in tiles]
@@ -67,7 +70,15 @@ class _Image:
                 part.expect(indices)
 
         size, tile = self.size, about.tile_size
-        return StoredLevel(size.width, size.height, tile.width, tile.height, is_jpeg, decode, expect)
+        return StoredLevel(size.width, size.height, tile.width, tile.height, reducing is not None, decode, expect)
+
+
+def _reducing_decoder(syntax: str, photometric: str) -> Decoder | None:
+    if syntax == JPEGBaseline8Bit:
+        return partial(decode_jpeg, is_rgb=photometric == "RGB")
+    if syntax in JPEG2000TransferSyntaxes:
+        return partial(decode_jpeg2000, is_ycbcr=photometric.startswith("YBR_FULL"))
+    return None
 
 
 def stored_levels(readers: list[Any], width: int) -> tuple[list[StoredLevel], int, int]:

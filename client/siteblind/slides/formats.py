@@ -22,7 +22,7 @@ def open_source(path: Location) -> SlideSource:
     with decoding(path), path.open("rb") as file:
         is_tiff = file.read(4) in TIFF_SIGNATURES
     vendor = openslide.OpenSlide.detect_format(path)
-    # OpenSlide reads Aperio's JPEG too, but only at full scale, which takes several times as long.
-    if is_tiff and (vendor in (None, "generic-tiff") or (vendor == "aperio" and not TiffSource.is_jpeg2000(path))):
+    # OpenSlide reads Aperio too, but only at full scale, which takes several times as long.
+    if is_tiff and vendor in (None, "generic-tiff", "aperio"):
         return TiffSource(path)
     return OpenSlideSource(path) if vendor else ImageSource(path)

@@ -4,14 +4,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
-import cv2
-import numpy as np
-
 from siteblind.aliases import Pixels
 from siteblind.errors import SlideError
 from siteblind.slides.formats import open_source
 from siteblind.slides.location import Location
-from siteblind.slides.source import Box, FetchingSource, Scale, SlideSource
+from siteblind.slides.source import Box, FetchingSource, Scale, SlideSource, resample
 
 FINEST_MPP, COARSEST_MPP = 0.04, 50.0
 LARGEST_SIDE_MM = 250
@@ -55,11 +52,6 @@ class Slide:
         width, height = min(max(width, 1), stored.width), min(max(height, 1), stored.height)
         # Rounding must not push the box past the edge.
         return Box(min(x, stored.width - width), min(y, stored.height - height), width, height)
-
-
-def resample(pixels: Pixels, size: tuple[int, int]) -> Pixels:
-    """The one filter of training and serving: another one moves the embeddings."""
-    return np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), dtype=np.uint8)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, Protocol, runtime_checkable
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -71,6 +72,11 @@ class SlideSource(Protocol):
 class FetchingSource(Protocol):
     def expect(self, level: int, boxes: Iterable[Box]) -> None:
         """Told what will be read and in what order, a source on a network can ask for many frames at once."""
+
+
+def resample(pixels: Pixels, size: tuple[int, int]) -> Pixels:
+    """The one filter of training and serving: another one moves the embeddings."""
+    return np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), dtype=np.uint8)
 
 
 def on_white(image: Image.Image) -> Pixels:

@@ -1,4 +1,4 @@
-"""Reads regions from a pyramid of stored tiles. Each is decoded once, and JPEG at the smallest scale that serves."""
+"""Reads regions from a pyramid of stored tiles. Each is decoded once, at the smallest scale that serves."""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
-import simplejpeg
 
 from siteblind.aliases import Pixels
 from siteblind.errors import SlideError
@@ -17,9 +17,11 @@ from siteblind.slides.source import Box, DamageError, Level, decoding, downsampl
 CACHED_ROWS_PX = 512
 LARGEST_CACHE_BYTES = 192 * 2**20
 MAX_TILE_PX = 200_000_000
-JPEG_REDUCTIONS = (1, 2, 4, 8)
-ADOBE_RGB_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
+REDUCTIONS = (1, 2, 4, 8)
 WHITE = np.full((1, 1, 3), 255, np.uint8)
+
+Decoder: TypeAlias = Callable[[bytes, int], Pixels]
+"""Given a stored tile and a reduction."""
 
 
 @dataclass(frozen=True)
@@ -28,14 +30,14 @@ class StoredLevel:
     height: int
     tile_width: int
     tile_height: int
-    is_jpeg: bool
+    can_reduce: bool
     decode: Callable[[int, int, int], Pixels | None]
     """Given a column, a row and a reduction. None for a tile that was not scanned."""
     expect: Callable[[Iterable[tuple[int, int]]], None] = lambda tiles: None
 
     @property
     def reductions(self) -> list[int]:
-        possible = JPEG_REDUCTIONS if self.is_jpeg else (1,)
+        possible = REDUCTIONS if self.can_reduce else (1,)
         return [factor for factor in possible if not self.tile_width % factor and not self.tile_height % factor]
 
 
@@ -102,18 +104,9 @@ class _Cell:
         self.pixels: Pixels | None = None
 
 
-def decode_jpeg(data: bytes, is_rgb: bool, reduction: int, tables: bytes | None = None) -> Pixels:
-    """Strict, because libjpeg would otherwise fill in what it cannot decode. `is_rgb` is what the container says."""
-    if tables:
-        data = tables[:-2] + data[2:]
-    height, width, _, subsampling = simplejpeg.decode_jpeg_header(data)
-    # Scanners leave RGB streams unmarked. Subsampled chroma or a JFIF marker means YCbCr, whatever the container says.
-    if is_rgb and subsampling == "444":
-        data = data[:2] + ADOBE_RGB_MARKER + data[2:]
+def require_sane_size(width: int, height: int) -> None:
     if width * height > MAX_TILE_PX:
         raise DamageError("A stored tile claims an absurd size; export the slide again.")
-    size = {"min_width": -(-width // reduction), "min_height": -(-height // reduction)} if reduction > 1 else {}
-    return np.asarray(simplejpeg.decode_jpeg(data, fastupsample=False, fastdct=False, strict=True, **size))
 
 
 def _ways_to_read(stored: list[StoredLevel]) -> list[tuple[Level, int]]:

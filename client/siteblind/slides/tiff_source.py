@@ -1,10 +1,11 @@
-"""TIFF through tifffile: OME-TIFF, tiled and untiled TIFF, and Aperio slides other than JPEG 2000."""
+"""TIFF through tifffile: OME-TIFF, tiled and untiled TIFF, and Aperio slides."""
 
 import logging
 import math
 import os
 import re
 import struct
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,15 @@ from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG
 
 from siteblind.aliases import Pixels
 from siteblind.errors import SlideError
+from siteblind.slides.jpeg import decode_jpeg
+from siteblind.slides.jpeg2000 import decode_jpeg2000
 from siteblind.slides.source import NOT_BRIGHTFIELD, TRUNCATED, Box, decoding, on_white
-from siteblind.slides.stored_tiles import Pyramid, StoredLevel, decode_jpeg
+from siteblind.slides.stored_tiles import Decoder, Pyramid, StoredLevel
 from siteblind.slides.tiff_metadata import tiff_metadata
 
 ASSOCIATED = re.compile(r"^(label|macro|overview|thumbnail|map)( image)?$", re.IGNORECASE)
 RAW_ROWS = 64
+JPEG2000 = (COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.APERIO_JP2000_RGB, COMPRESSION.JPEG2000)
 
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # It logs, with the file's name, what we go on to refuse.
 
@@ -37,11 +41,6 @@ class TiffSource:
             self._pyramid = Pyramid(path, [_stored_level(page, self._tiff.filehandle.fileno()) for page in pages])
             self.metadata = tiff_metadata(self._tiff, series)._replace(focal_plane=plane, focal_planes=len(stacks[0]))
         self.levels, self._profile = self._pyramid.levels, pages[0].keyframe.iccprofile
-
-    @staticmethod
-    def is_jpeg2000(path: Path) -> bool:
-        with decoding(path), tifffile.TiffFile(path) as tiff:
-            return tiff.pages.first.compression in (COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.APERIO_JP2000_RGB)
 
     def read(self, level: int, box: Box) -> Pixels:
         return self._pyramid.read(level, box)
@@ -87,35 +86,45 @@ def _plane_stacks(tiff: tifffile.TiffFile, series: int) -> list[list[Any]]:
 
 
 def _stored_level(page: Any, file: int) -> StoredLevel:
-    layout = page.keyframe
-    is_jpeg = layout.compression == COMPRESSION.JPEG and layout.planarconfig == PLANARCONFIG.CONTIG
-    is_colour = layout.photometric == PHOTOMETRIC.RGB or (layout.photometric == PHOTOMETRIC.YCBCR and is_jpeg)
+    layout, offsets, sizes = page.keyframe, page.dataoffsets, page.databytecounts
+    reducing = _reducing_decoder(page)
+    is_colour = layout.photometric == PHOTOMETRIC.RGB or (layout.photometric == PHOTOMETRIC.YCBCR and reducing)
     if not is_colour or layout.dtype != np.uint8 or layout.samplesperpixel not in (3, 4) or layout.imagedepth > 1:
         raise SlideError(NOT_BRIGHTFIELD)
-    width, height = layout.imagewidth, layout.imagelength
-    offsets, sizes = page.dataoffsets, page.databytecounts
     if max(map(sum, zip(offsets, sizes, strict=True))) > os.fstat(file).st_size:
         raise SlideError(TRUNCATED)
     if len(offsets) != math.prod(layout.chunked):
         raise SlideError("Its stated size does not match the pixels that it holds; export it again.")
     if layout.is_final and not layout.is_tiled and layout.planarconfig == PLANARCONFIG.CONTIG:
         return _raw_level(layout, offsets[0], file)
+    width, height, decode_segment = layout.imagewidth, layout.imagelength, layout.decode
     tile_width, tile_height = (layout.tilewidth, layout.tilelength) if layout.is_tiled else (width, layout.rowsperstrip)
-    columns, is_jpeg = -(-width // tile_width), is_jpeg and layout.samplesperpixel == 3
+    columns = -(-width // tile_width)
     per_sample = columns * -(-height // tile_height)
-    decode_segment, is_rgb = layout.decode, layout.photometric == PHOTOMETRIC.RGB
 
     def decode(column: int, row: int, reduction: int) -> Pixels | None:
         indices = range(row * columns + column, len(offsets), per_sample)  # Several where colours are stored apart.
         if not sizes[indices[0]]:
             return None
         parts = [os.pread(file, sizes[index], offsets[index]) for index in indices]
-        if is_jpeg:
-            return decode_jpeg(parts[0], is_rgb, reduction, page.jpegtables)
+        if reducing:
+            return reducing(parts[0], reduction)
         planes = [decode_segment(*part, jpegtables=page.jpegtables)[0][0] for part in zip(parts, indices, strict=True)]
         return _opaque(np.concatenate(planes, axis=2), layout)
 
-    return StoredLevel(width, height, tile_width, tile_height, is_jpeg, decode)
+    return StoredLevel(width, height, tile_width, tile_height, reducing is not None, decode)
+
+
+def _reducing_decoder(page: Any) -> Decoder | None:
+    layout = page.keyframe
+    if layout.planarconfig != PLANARCONFIG.CONTIG or layout.samplesperpixel != 3:
+        return None
+    is_rgb = layout.photometric == PHOTOMETRIC.RGB
+    if layout.compression == COMPRESSION.JPEG:
+        return partial(decode_jpeg, is_rgb=is_rgb, tables=page.jpegtables)
+    if layout.compression in JPEG2000:  # Aperio states RGB for either kind.
+        return partial(decode_jpeg2000, is_ycbcr=not is_rgb or layout.compression == COMPRESSION.APERIO_JP2000_YCBC)
+    return None
 
 
 def _raw_level(layout: Any, offset: int, file: int) -> StoredLevel:

@@ -10,7 +10,7 @@ from siteblind.card import Tiling
 from siteblind.documents import Document
 from siteblind.slides.location import Location
 
-TILER_REVISION = 1
+TILER_REVISION = 2
 """Raise this when the same slide would give other tiles, so that a rerun does its work again."""
 
 

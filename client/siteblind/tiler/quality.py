@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from siteblind.aliases import Floats, Integers, Mask, Pixels
-from siteblind.slides.slide import resample
+from siteblind.slides.source import resample
 from siteblind.tiler.tissue import UNSCANNED_GREY, balanced, chroma
 
 Fault: TypeAlias = Literal["blank", "ink", "edge", "blur", "stain", "damaged"]

@@ -14,7 +14,7 @@ from siteblind.errors import SlideError
 from siteblind.inference import infer_slide, require_finite
 from siteblind.pipeline import map_in_threads
 from siteblind.slides.image_source import ImageSource
-from siteblind.slides.slide import resample
+from siteblind.slides.source import resample
 from siteblind.station import Station, Workplace
 from siteblind.tiler.colour import Recolour
 from siteblind.tiler.job import TilingJob
