@@ -21,7 +21,7 @@ from siteblind import ResultFolder
 from siteblind.card import Tiling
 from siteblind.slides.slide import open_slide
 from siteblind.slides.source import Box
-from siteblind.tiler.job import TilingJob
+from siteblind.tiler.job import Batching, TilingJob
 from siteblind.tiler.tiles import tile_slide
 from siteblind.triton import contract, shared_memory
 from siteblind.triton.connection import Connection
@@ -68,9 +68,11 @@ def _reader_speeds(path: Path, step: int, count: int) -> list[float]:
                 opened.read(Box(x, y, step, step), opened.level_for(step / 256), SIZE)
 
     def whole() -> None:
-        list(tile_slide(TilingJob(path, Tiling(mpp=0.5, tile_px=256), SIZE[0], 32)))
+        list(tile_slide(TilingJob(path, Tiling(mpp=0.5, tile_px=256)), Batching(SIZE[0], 32)))
 
-    return [len(corners) / best_seconds(work, time.process_time, rounds=3) for work in (theirs, ours, whole)]
+    # In turns, so that a slow minute of a shared machine falls on all alike.
+    turns = [[best_seconds(work, time.process_time, 1) for work in (theirs, ours, whole)] for _ in range(5)]
+    return list(len(corners) / np.median(turns, axis=0))
 
 
 def transport(address: str) -> None:

@@ -22,7 +22,7 @@ from siteblind.card import ModelIdentity, Tiling
 from siteblind.results.record import Pictures, Provenance, SlideRecord, SlideResult, TileResults
 from siteblind.slides.slide import open_slide
 from siteblind.slides.source import Box
-from siteblind.tiler.job import Geometry, TilingJob
+from siteblind.tiler.job import Batching, Geometry, TilingJob
 from siteblind.tiler.tiles import tile_slide
 from siteblind_deploy.engines.probe import probe_tiles
 from siteblind_training.adaptor.blind import BlindSettings
@@ -121,7 +121,8 @@ def read_whole(path, mpp=None):
 
 def tiled(path, tiling=None, **options):
     """The survey, each tile by its corner, and the counts of those dropped."""
-    survey, *batches = tile_slide(TilingJob(path, tiling or Tiling(mpp=STARTER_MPP, tile_px=256), 224, 5, **options))
+    job = TilingJob(path, tiling or Tiling(mpp=STARTER_MPP, tile_px=256), **options)
+    survey, *batches = tile_slide(job, Batching(224, 5))
     tiles = {tuple(xy): tile for batch in batches for xy, tile in zip(batch.coords.tolist(), batch.pixels, strict=True)}
     return survey, tiles, sum((batch.dropped for batch in batches), Counter())
 

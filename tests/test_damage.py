@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from siteblind import SlideError
 from siteblind.card import Tiling
 from siteblind.tiler import process
-from siteblind.tiler.job import TilingJob
+from siteblind.tiler.job import Batching, TilingJob
 from tests.dicom import write_dicom
 from tests.support import APERIO_JPEG2000, STARTER_MPP, tiled, tissue, write_svs, write_trestle
 
@@ -75,7 +75,7 @@ def test_absurd_dimensions_are_refused(tmp_path, tiler, tags, kind):
             file.seek(tiff.pages[0].tags[tag].valueoffset)
             file.write(struct.pack("<I", 200_000))
     with pytest.raises(SlideError):
-        list(tiler.run(job(path)))
+        list(tiler.run(*job(path)))
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +85,7 @@ def tiler():
 
 
 def job(path):
-    return TilingJob(path, Tiling(mpp=STARTER_MPP, tile_px=256), 224, 1)
+    return TilingJob(path, Tiling(mpp=STARTER_MPP, tile_px=256)), Batching(224, 1)
 
 
 @given(changes=st.dictionaries(st.integers(4, 400), st.integers(0, 255), min_size=1, max_size=6))
@@ -93,7 +93,7 @@ def test_a_garbled_header_ends_in_tiles_or_a_refusal(tiler, tmp_path_factory, ch
     path = write_svs(tmp_path_factory.getbasetemp() / "garbled.svs", PIXELS[:256, :512], compression="jpeg")
     path.write_bytes(bytes(changes.get(index, byte) for index, byte in enumerate(path.read_bytes())))
     try:
-        outcome = len(list(tiler.run(job(path)))) <= 100
+        outcome = len(list(tiler.run(*job(path)))) <= 100
     except SlideError as error:
         outcome = "hung" not in str(error)
     assert outcome
@@ -102,11 +102,11 @@ def test_a_garbled_header_ends_in_tiles_or_a_refusal(tiler, tmp_path_factory, ch
 @pytest.mark.parametrize(("blow", "cause"), [(signal.SIGSEGV, "crashed"), (signal.SIGSTOP, "hung")])
 def test_a_decoder_that_crashes_or_hangs_costs_one_slide(tiler, tmp_path, blow, cause):
     path = write_svs(tmp_path / "a.svs", np.tile(PIXELS, (2, 2, 1)))  # More than the socket holds.
-    answers = tiler.run(job(path))
+    answers = tiler.run(*job(path))
     next(answers)
     (worker,) = tiler._busy
     worker.channel.socket.settimeout(1)
     worker.process.send_signal(blow)
     with pytest.raises(SlideError, match=cause):
         list(answers)
-    assert len(list(tiler.run(job(path)))) == 81
+    assert len(list(tiler.run(*job(path)))) == 81

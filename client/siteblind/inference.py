@@ -4,7 +4,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -14,7 +14,7 @@ from siteblind.aliases import Floats, Integers, Pixels, Progress, ignore_progres
 from siteblind.errors import NonFiniteError
 from siteblind.results.top_tiles import TopTiles
 from siteblind.station import Station, Workplace
-from siteblind.tiler.job import Survey, TileBatch, TilingJob
+from siteblind.tiler.job import Batching, Survey, TileBatch, TilingJob
 from siteblind.triton.contract import PROBABILITIES
 from siteblind.triton.served import Served
 
@@ -39,7 +39,6 @@ def infer_slide(
     progress: Progress = ignore_progress,
 ) -> SlideOutputs:
     """The job's tiles are sized and batched for `version`, which answers all of them."""
-    job = replace(job, input_px=version.backbone.encoder.input_px, batch_size=version.backbone.batch_size)
     found = workplace.call(partial(_infer, version, job, model, outputs), progress)
     metrics.count_tiles(len(found.coords), found.dropped)
     for stage, seconds in found.seconds.items():
@@ -56,8 +55,8 @@ def require_finite(reply: dict[str, Floats]) -> None:
 def _infer(
     version: Served, job: TilingJob, model: str, outputs: Sequence[str], station: Station, progress: Progress
 ) -> SlideOutputs:
-    start = time.monotonic()
-    with closing(station.tilers.run(job)) as answers:
+    start, batching = time.monotonic(), Batching(version.backbone.encoder.input_px, version.backbone.batch_size)
+    with closing(station.tilers.run(job, batching)) as answers:
         survey, surveyed = next(answers), time.monotonic()
         assert isinstance(survey, Survey)
         in_flight: deque[TileBatch] = deque()

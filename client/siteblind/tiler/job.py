@@ -18,8 +18,6 @@ TILER_REVISION = 2
 class TilingJob:
     path: Location
     tiling: Tiling
-    input_px: int = 224
-    batch_size: int = 32
     mpp: float | None = None
     mask: Path | None = None
     sample: int | None = None
@@ -27,6 +25,14 @@ class TilingJob:
     seed: int = 0
     coords: Integers | None = None
     """Read exactly these tiles, which an earlier job found."""
+
+
+@dataclass(frozen=True)
+class Batching:
+    """How the server wants its tiles."""
+
+    input_px: int
+    size: int
 
 
 class Geometry(Document):

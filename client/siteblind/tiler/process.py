@@ -9,11 +9,13 @@ import threading
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from siteblind.errors import DecoderError, SiteblindError, SlideError
 from siteblind.slides.location import WebSeries
 
 if TYPE_CHECKING:
-    from siteblind.tiler.job import Survey, TileBatch, TilingJob
+    from siteblind.tiler.job import Batching, Survey, TileBatch, TilingJob
 
 ALIVE, DONE = "alive", "done"
 SILENCE_S = 60
@@ -40,7 +42,7 @@ class Channel:
 
     def receive(self) -> Any:
         body, sizes = pickle.load(self._incoming)
-        arrays = [bytearray(size) for size in sizes]
+        arrays = [np.empty(size, np.uint8).data for size in sizes]
         if any(self._incoming.readinto(array) < len(array) for array in arrays):
             raise EOFError
         return pickle.loads(body, buffers=arrays)
@@ -60,17 +62,18 @@ class Tilers:
             for worker in [*self._idle, *self._busy]:
                 worker.stop()
 
-    def run(self, job: "TilingJob") -> Generator["Survey | TileBatch", None, None]:
+    def run(self, job: "TilingJob", batching: "Batching") -> Generator["Survey | TileBatch", None, None]:
         worker, answer = self._take(), None
+        patience_s = WEB_SILENCE_S if isinstance(job.path, WebSeries) else SILENCE_S
         try:
-            worker.channel.socket.settimeout(WEB_SILENCE_S if isinstance(job.path, WebSeries) else SILENCE_S)
-            worker.channel.send(job)
+            worker.channel.socket.settimeout(patience_s)
+            worker.channel.send((job, batching))
             while not isinstance(answer := worker.channel.receive(), SiteblindError) and answer != DONE:
                 if answer != ALIVE:
                     yield answer
         except TimeoutError as error:
             raise DecoderError(
-                f"The decoder hung on it for {SILENCE_S} s; check its storage, or export it again."
+                f"The decoder hung on it for {patience_s} s; check its storage, or export it again."
             ) from error
         except (EOFError, ConnectionError, pickle.UnpicklingError) as error:
             raise DecoderError("The decoder crashed on it; copy or export it again.") from error

@@ -1,5 +1,6 @@
 """Quality control: tells whether a tile shows sharp tissue, or why not."""
 
+from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 import cv2
@@ -24,16 +25,24 @@ MIN_CONTRAST = 0.5
 MIN_OCCUPIED_SHARE = 0.1
 
 
-def tile_fault(tile: Pixels, side_um: float, glass: Floats) -> Fault | None:
+def tile_faults(tiles: Sequence[Pixels], side_um: float, glass: Floats) -> list[Fault | None]:
+    """Many tiles are judged as one tall picture, as each call on a small array holds the GIL for most of its time."""
+    if not tiles:
+        return []
     side = int(np.clip(side_um / JUDGED_MPP, *JUDGED_PX))
-    pixels = balanced(resample(tile, (side, side)), glass)
+    pixels = balanced(np.vstack([resample(tile, (side, side)) for tile in tiles]), glass)
     grey, colour = np.asarray(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), np.int16), chroma(pixels)
-    if _share(grey <= UNSCANNED_GREY) > MAX_UNSCANNED_SHARE:
-        return "blank"
     is_ink = _ink(pixels, grey, colour)
     # Dark lines have coloured fringes, so the darker a pixel is, the more colour it needs to count as stained.
-    is_stained = colour >= np.maximum(STAINED_CHROMA, (255 - grey) // 7)
-    stained, ink, shaded = _share(is_stained & ~is_ink), _share(is_ink), _share(~is_stained & ~is_ink & (grey < 215))
+    is_stained = (colour >= STAINED_CHROMA) & (colour >= (255 - grey) // 7)
+    kinds = (grey <= UNSCANNED_GREY, is_stained & ~is_ink, is_ink, ~is_stained & ~is_ink & (grey < 215))
+    each_tile = (np.s_[top : top + side] for top in range(0, len(pixels), side))
+    return [_fault(pixels[rows], is_stained[rows], *(_share(kind[rows]) for kind in kinds)) for rows in each_tile]
+
+
+def _fault(pixels: Pixels, is_stained: Mask, black: float, stained: float, ink: float, shaded: float) -> Fault | None:
+    if black > MAX_UNSCANNED_SHARE:
+        return "blank"
     if ink > MAX_INK_SHARE or ink > max(stained, shaded, MIN_STAINED_SHARE):
         return "ink"
     if shaded > max(GREY_OVER_STAIN * stained, MIN_STAINED_SHARE):

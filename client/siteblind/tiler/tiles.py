@@ -14,16 +14,18 @@ from siteblind.slides.slide import Slide, open_slide, require_agreement
 from siteblind.slides.source import Box, DamageError
 from siteblind.tiler.colour import Recolour
 from siteblind.tiler.grid import TileGrid, lay_grid, require_detail
-from siteblind.tiler.job import Geometry, Survey, TileBatch, TilingJob
+from siteblind.tiler.job import Batching, Geometry, Survey, TileBatch, TilingJob
 from siteblind.tiler.overview import read_overview
-from siteblind.tiler.quality import Fault, is_unscanned, tile_fault
+from siteblind.tiler.quality import Fault, is_unscanned, tile_faults
 from siteblind.tiler.regions import read_region
 from siteblind.tiler.tissue import find_tissue, glass_colour
 
 MAX_DAMAGED_SHARE = 0.1
 
 
-def tile_slide(job: TilingJob, alive: Callable[[], None] = lambda: None) -> Iterator[Survey | TileBatch]:
+def tile_slide(
+    job: TilingJob, batching: Batching, alive: Callable[[], None] = lambda: None
+) -> Iterator[Survey | TileBatch]:
     """A survey, then batches. `alive` is called now and then while there is nothing to yield."""
     with open_slide(job.path, job.mpp) as slide:
         require_detail(slide, job.tiling)
@@ -42,38 +44,40 @@ def tile_slide(job: TilingJob, alive: Callable[[], None] = lambda: None) -> Iter
             _geometry(slide, grid, job), overview.pixels, tissue, min(len(corners), job.sample or len(corners))
         )
         slide.expect((Box(x, y, grid.tile_width, grid.tile_height) for x, y in corners.tolist()), grid.level)
-        reader = _TileReader(slide, grid, job, glass)
-        yield from _batches(reader.read_batch, corners, job)
+        reader = _TileReader(slide, grid, job, glass, batching.input_px)
+        yield from _batches(reader.read_batch, corners, batching.size, job.sample)
 
 
 class _TileReader:
-    def __init__(self, slide: Slide, grid: TileGrid, job: TilingJob, glass: Floats) -> None:
-        self._slide, self._grid, self._size = slide, grid, (job.input_px, job.input_px)
+    def __init__(self, slide: Slide, grid: TileGrid, job: TilingJob, glass: Floats, input_px: int) -> None:
+        self._slide, self._grid, self._size = slide, grid, (input_px, input_px)
         self._recolour = Recolour(slide.source, job.tiling.colour, job.tiling.stain)
-        self._fault: Callable[[Pixels], Fault | None] = partial(tile_fault, side_um=job.tiling.side_um, glass=glass)
+        self._faults: Callable[[list[Pixels]], list[Fault | None]] = partial(
+            tile_faults, side_um=job.tiling.side_um, glass=glass
+        )
         if job.mask or job.coords is not None:  # The tiles were chosen already.
-            self._fault = lambda tile: "blank" if is_unscanned(tile) else None
+            self._faults = lambda tiles: ["blank" if is_unscanned(tile) else None for tile in tiles]
 
     def read_batch(self, corners: Integers) -> TileBatch:
-        tiles = [self._read(x, y) for x, y in corners.tolist()]
-        good = [index for index, tile in enumerate(tiles) if not isinstance(tile, str)]
+        read = {index: tile for index, (x, y) in enumerate(corners.tolist()) if (tile := self._read(x, y)) is not None}
+        good, dropped = dict[int, Pixels](), Counter[str](["damaged"] * (len(corners) - len(read)))
+        for (index, tile), fault in zip(read.items(), self._faults(list(read.values())), strict=True):
+            if not fault and (recoloured := self._recolour(tile)) is not None:
+                good[index] = recoloured
+            else:
+                dropped[fault or "stain"] += 1
         return TileBatch(
-            coords=corners[good] + self._slide.source.metadata.scan_origin,
-            pixels=np.array([tiles[index] for index in good], np.uint8).reshape(-1, *self._size, 3),
-            dropped=Counter(tile for tile in tiles if isinstance(tile, str)),
+            coords=corners[list(good)] + self._slide.source.metadata.scan_origin,
+            pixels=np.array(list(good.values()), np.uint8).reshape(-1, *self._size, 3),
+            dropped=dropped,
         )
 
-    def _read(self, x: int, y: int) -> Pixels | Fault:
+    def _read(self, x: int, y: int) -> Pixels | None:
+        box = Box(x, y, self._grid.tile_width, self._grid.tile_height)
         try:
-            tile = self._slide.read(
-                Box(x, y, self._grid.tile_width, self._grid.tile_height), self._grid.level, self._size
-            )
+            return self._slide.read(box, self._grid.level, self._size)
         except DamageError:
-            return "damaged"
-        if fault := self._fault(tile):
-            return fault
-        recoloured = self._recolour(tile)
-        return "stain" if recoloured is None else recoloured
+            return None
 
 
 def _corners(job: TilingJob, grid: TileGrid, origin: tuple[int, int]) -> Integers:
@@ -82,9 +86,11 @@ def _corners(job: TilingJob, grid: TileGrid, origin: tuple[int, int]) -> Integer
     return np.random.default_rng(job.seed).permutation(grid.coords) if job.sample else grid.coords
 
 
-def _batches(read: Callable[[Integers], TileBatch], corners: Integers, job: TilingJob) -> Iterator[TileBatch]:
-    wanted, good, damaged = job.sample or len(corners), 0, 0
-    groups = (corners[start : start + job.batch_size] for start in range(0, len(corners), job.batch_size))
+def _batches(
+    read: Callable[[Integers], TileBatch], corners: Integers, size: int, sample: int | None
+) -> Iterator[TileBatch]:
+    wanted, good, damaged = sample or len(corners), 0, 0
+    groups = (corners[start : start + size] for start in range(0, len(corners), size))
     with closing(map_in_threads(read, groups)) as batches:
         for batch in batches:
             yield TileBatch(batch.coords[: wanted - good], batch.pixels[: wanted - good], batch.dropped)

@@ -11,7 +11,7 @@ import cv2
 
 from siteblind.errors import SiteblindError, SlideError
 from siteblind.pipeline import usable_cores
-from siteblind.tiler.job import TilingJob
+from siteblind.tiler.job import Batching, TilingJob
 from siteblind.tiler.process import ALIVE, DONE, Channel
 from siteblind.tiler.tiles import tile_slide
 
@@ -25,12 +25,12 @@ def main(owner: Channel) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core file would hold a patient's pixels.
     cv2.setNumThreads(0)  # Tiles are read in parallel already.
     while True:
-        _serve(owner.receive(), owner)
+        _serve(owner, *owner.receive())
 
 
-def _serve(job: TilingJob, owner: Channel) -> None:
+def _serve(owner: Channel, job: TilingJob, batching: Batching) -> None:
     try:
-        for answer in tile_slide(job, alive=lambda: owner.send(ALIVE)):
+        for answer in tile_slide(job, batching, alive=lambda: owner.send(ALIVE)):
             owner.send(answer)
     except SiteblindError as error:
         owner.send(error)
