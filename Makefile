@@ -19,6 +19,7 @@ test: .venv/installed $(DEMO_SLIDE)
 benchmark: .venv/installed $(DEMO_SLIDE) $(PEER)/installed
 	$(BIN)/python -m benchmarks.stages
 	$(BIN)/python -m benchmarks.whole_runs --lazyslide $(PEER)/bin/python
+	$(BIN)/python -m benchmarks.whole_runs --alone --side 49152
 	$(BIN)/python -m benchmarks.gateway
 
 endurance: .venv/installed $(DEMO_SLIDE)

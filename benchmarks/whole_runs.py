@@ -6,9 +6,13 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 import timm
 from safetensors.torch import save_file
 
@@ -27,25 +31,52 @@ ON_CPU = {
     "dinov2-small": ("vit_small_patch14_dinov2.lvd142m", {"pretrained": True, "img_size": 224}),
 }
 ON_GPU = {"uni": ("vit_large_patch16_224", {"init_values": 1e-5})}
+TURN_S = 6
 OURS = [sys.executable, "-c", "from siteblind.cli.app import main; main()"]
 
 
-def tiles_per_second(label: str, command: list[object], folder: Path, features: str) -> float:
-    start = time.perf_counter()
-    finished = subprocess.run(list(map(str, command)), cwd=folder, capture_output=True, text=True)
-    seconds = time.perf_counter() - start
-    if finished.returncode:
-        sys.exit(finished.stderr)
+def tiles_per_second(
+    label: str, command: list[object], folder: Path, features: str, in_pauses: Callable[[], None] | None = None
+) -> float:
+    with (folder / "log").open("w+") as log:
+        running = subprocess.Popen(list(map(str, command)), cwd=folder, stdout=log, stderr=log)
+        seconds = seconds_to_finish(running, in_pauses)
+    if running.returncode:
+        sys.exit((folder / "log").read_text())
     tiles = len(np.load(folder / features, mmap_mode="r"))
     print(f"  {label:44} {tiles:6,} tiles in {seconds:5.1f} s: {tiles / seconds:7.1f} tiles/s", flush=True)
     return tiles / seconds
 
 
-def ours(label: str, path: Path, *options: object) -> float:
+def seconds_to_finish(running: subprocess.Popen[bytes], in_pauses: Callable[[], None] | None) -> float:
+    """A shared machine's speed drifts within a minute, so what a run is compared with takes turns with it."""
+    seconds = 0.0
+    while running.returncode is None:
+        start = time.perf_counter()
+        with suppress(subprocess.TimeoutExpired):
+            running.wait(TURN_S if in_pauses else None)
+        with suspended(running.pid):
+            seconds += time.perf_counter() - start
+            if in_pauses:
+                in_pauses()
+    return seconds
+
+
+@contextmanager
+def suspended(pid: int) -> Iterator[None]:
+    with ExitStack() as stack:
+        with suppress(psutil.NoSuchProcess):
+            for process in (root := psutil.Process(pid), *root.children(recursive=True)):
+                process.suspend()
+                stack.callback(process.resume)
+        yield
+
+
+def ours(label: str, path: Path, *options: object, in_pauses: Callable[[], None] | None = None) -> float:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "slides.csv").write_text(f'path,site,label\n"{path}",a,b\n')
         command = [*OURS, "embed", "slides.csv", "--tiles", 0, "--out", "out", *options]
-        return tiles_per_second(f"siteblind, {label}", command, Path(folder), "out/features.npy")
+        return tiles_per_second(f"siteblind, {label}", command, Path(folder), "out/features.npy", in_pauses)
 
 
 def peer(python: str, script: str, path: Path, name: str, arguments: dict[str, object]) -> float:
@@ -54,13 +85,18 @@ def peer(python: str, script: str, path: Path, name: str, arguments: dict[str, o
         return tiles_per_second(script.removesuffix(".py"), command, Path(folder), "out.npy")
 
 
-def engine_alone(repository: Path, name: str) -> float:
-    engine = load_engine(name, graph_path(repository, contract.BACKBONE))
-    tiles = np.resize(probe_tiles(224), (2048 if name in contract.GPU_ENGINES else 256, 224, 224, 3))
-    engine.run(tiles[:32])
-    start = time.perf_counter()
-    engine.run(tiles)
-    return len(tiles) / (time.perf_counter() - start)
+class EngineAlone:
+    def __init__(self, repository: Path, name: str) -> None:
+        self._engine, self._seconds = load_engine(name, graph_path(repository, contract.BACKBONE)), []
+        self._tiles = np.resize(probe_tiles(224), (8192 if name in contract.GPU_ENGINES else 256, 224, 224, 3))
+        self._engine.run(self._tiles[:32])
+
+    def sample(self) -> None:
+        self._seconds.append(timeit.timeit(lambda: self._engine.run(self._tiles), number=1))
+
+    @property
+    def tiles_per_second(self) -> float:
+        return float(np.mean(np.divide(len(self._tiles), self._seconds)))
 
 
 def random_weights(name: str, arguments: dict[str, object]) -> Path:
@@ -80,14 +116,16 @@ def compare(encoder: str, name: str, arguments: dict[str, object], options: argp
     )
     print(f"\n{encoder} on {engine}, {path.name}")
     chosen = ["--encoder", encoder, "--engine", options.engine, *(["--weights", weights] if weights else [])]
-    speed = ours("starting its own server", path, *chosen)
+    alone = EngineAlone(repository, engine)
+    speed = ours("starting its own server", path, *chosen, in_pauses=alone.sample)
+    print(f"    {speed / alone.tiles_per_second:.1%} of the engine alone, at {alone.tiles_per_second:.1f} tiles/s")
+    if options.alone:
+        return
     with local_triton(repository, engine=options.engine) as triton:
         served = ours("on a running server", path, "--server", triton.address)
-    alone = engine_alone(repository, engine)
-    print(f"  engine alone {alone:.1f} tiles/s; the two runs reach {speed / alone:.0%} and {served / alone:.0%}")
     peers = {"usual_loop.py": sys.executable, "lazyslide_run.py": options.lazyslide}
     for script, python in peers.items():
-        if python and not options.alone:
+        if python:
             theirs = peer(
                 str(Path(python).absolute()), script, path / "1.dcm" if path.is_dir() else path, name, arguments
             )
@@ -98,7 +136,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lazyslide", help="the Python of an environment that has LazySlide")
     parser.add_argument("--gpu", action="store_true", help="ViT-L/16 with random weights, on a larger slide")
-    parser.add_argument("--alone", action="store_true", help="without the peers")
+    parser.add_argument("--alone", action="store_true", help="only the share of the engine's speed")
     parser.add_argument("--engine")
     parser.add_argument("--format", choices=FORMATS, default=FORMATS[0])
     parser.add_argument("--power", type=int, choices=(20, 40), default=40)

@@ -16,10 +16,9 @@ def stage_repository(repository: Path, selection: Selection, staged: Path) -> No
     backbone.parameters[contract.REJECTED_PARAMETER].string_value = " ".join(selection.rejected)
     backbone.parameters[contract.INSTANCE_PARAMETER].string_value = uuid4().hex
     bound_queue(backbone)
-    if not backbone.instance_group and selection.engine in contract.GPU_ENGINES:
-        backbone.instance_group.add(kind=ModelInstanceGroup.KIND_GPU, count=2)  # One computes while the other is fed.
-    elif not backbone.instance_group:
-        backbone.instance_group.add(kind=ModelInstanceGroup.KIND_CPU)
+    if not backbone.instance_group:
+        kind = ModelInstanceGroup.KIND_GPU if selection.engine in contract.GPU_ENGINES else ModelInstanceGroup.KIND_CPU
+        backbone.instance_group.add(kind=kind, count=2)  # One computes while the other is fed.
     write_config(staged, backbone)
     (staged / contract.BACKBONE / VERSION).symlink_to((repository / contract.BACKBONE / VERSION).absolute())
     for model in (contract.ADAPTOR, contract.ENSEMBLE):
