@@ -34,6 +34,7 @@ class Cluster:
                 f"Cannot join the Ray cluster at {address} ({str(error)[:200]}); see `ray status`."
             ) from error
         self._lock = threading.Lock()
+        self._version: Served | None = None
         self._places: dict[Any, int] = {}
         """How many more slides each node has room for."""
         for node in ray.nodes():
@@ -45,7 +46,10 @@ class Cluster:
     def served(self) -> Served:
         """The same node is asked each time, so that a rollout does not make the answer flicker."""
         version = self._on_a_node(lambda station, _: station.served(), lambda nodes: nodes[0])
-        metrics.mark_version(version, in_use=True)
+        with self._lock:
+            if version != self._version:
+                metrics.mark_version(version, self._version)
+                self._version = version
         return version
 
     def call(self, work: Callable[[Station, Progress], Result], progress: Progress = ignore_progress) -> Result:

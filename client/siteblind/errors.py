@@ -13,6 +13,17 @@ class SlideError(SiteblindError):
     """One slide cannot be scored; others may be."""
 
 
+class ScaleError(SlideError):
+    """The slide's scale is unknown or in doubt. It is raised with the cause alone."""
+
+    @property
+    def cause(self) -> str:
+        return super().__str__()
+
+    def __str__(self) -> str:
+        return f"{self.cause}; give its µm per pixel with --mpp."
+
+
 class DecoderError(SlideError):
     """The decoder crashed, hung or lost its storage, which the machine can cause as well as the slide."""
 

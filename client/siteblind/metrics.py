@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics, start_http_server
 
-from siteblind.errors import SiteblindError
+from siteblind.listening import binding
 
 if TYPE_CHECKING:
     from siteblind.results.record import SlideRecord
@@ -52,16 +52,27 @@ def count_tiles(scored: int, dropped: dict[str, int]) -> None:
         TILES.labels(outcome).inc(count)
 
 
+def count_outcome(outcome: str, site: str) -> None:
+    SLIDES.labels(outcome, site).inc()
+
+
 def count_slide(record: "SlideRecord", site: str) -> None:
-    SLIDES.labels(record.status, site).inc()
+    count_outcome(record.status, site)
     UNFAMILIAR.labels(site).inc(bool(record.unfamiliar))
     for name, probability in (record.probabilities or {}).items():
         SCORES.labels(site, record.model.name, name).observe(probability)
 
 
-def mark_version(version: "Served", in_use: bool) -> None:
+def mark_version(version: "Served", earlier: "Served | None") -> None:
+    """`version` is in use now, in place of `earlier`."""
+    if earlier:
+        _model_gauge(earlier).set(0)
+    _model_gauge(version).set(1)
+
+
+def _model_gauge(version: "Served") -> Gauge:
     model = (version.card.name, version.card.identity.id) if version.card else (version.backbone.encoder.name, "")
-    MODEL.labels(*model, version.backbone.engine).set(in_use)
+    return MODEL.labels(*model, version.backbone.engine)
 
 
 @contextmanager
@@ -70,10 +81,8 @@ def exported(host: str, port: int | None) -> Iterator[None]:
     if port is None:
         yield
         return
-    try:
+    with binding(host, port, "--metrics-port"):
         server, _ = start_http_server(port, host)
-    except (OSError, OverflowError) as error:
-        raise SiteblindError(f"Cannot listen on {host}:{port}; choose another --metrics-port.") from error
     declare_site(COHORT)
     with server:
         try:

@@ -1,6 +1,5 @@
 """Certificates, for gRPC and for DICOM."""
 
-import ipaddress
 import ssl
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,17 +42,3 @@ class Tls:
                 f"Cannot load {files} ({error.strerror}); give PEM files, with an unencrypted key that fits."
             ) from error
         return context
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-def require_protection(host: str, tls: Tls | None, insecure: bool) -> None:
-    if not (tls or insecure or is_loopback(host)):
-        raise SiteblindError(
-            f"On {host}, slides would cross the network unencrypted; set up TLS, or allow that with --insecure."
-        )

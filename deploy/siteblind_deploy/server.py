@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import IO
 
 from siteblind.errors import ServerError
-from siteblind.tls import Tls, is_loopback, require_protection
+from siteblind.listening import binding, is_loopback, require_protection
+from siteblind.tls import Tls
 from siteblind.triton import contract
 from siteblind_deploy.engines.selection import select_engine
 from siteblind_deploy.installation import lay_out_backends, triton_binary, triton_environment
@@ -112,17 +113,16 @@ def _guards(host: str, tls: Tls | None) -> list[str]:
     return options
 
 
-def _free_ports(host: str, *wanted: int | None) -> list[int]:
+def _free_ports(host: str, grpc_port: int, metrics_port: int | None) -> list[int]:
     """Without this check, another server on the port would answer the readiness probe for ours."""
     with ExitStack() as listeners:
-        try:
-            sockets = [listeners.enter_context(socket.create_server((host, p))) for p in wanted if p is not None]
-        except (OSError, OverflowError) as error:
-            raise ServerError(
-                f"Cannot listen on {host}: {getattr(error, 'strerror', error)}; stop what holds the port, "
-                "or choose another with --grpc-port or --metrics-port."
-            ) from error
-        return [listener.getsockname()[1] for listener in sockets]
+
+        def bound(port: int, option: str) -> int:
+            with binding(host, port, option, ServerError):
+                return int(listeners.enter_context(socket.create_server((host, port))).getsockname()[1])
+
+        wanted = {"--grpc-port": grpc_port, "--metrics-port": metrics_port}
+        return [bound(port, option) for option, port in wanted.items() if port is not None]
 
 
 def _wait_until_ready(address: tuple[str, int], process: subprocess.Popen[bytes], log: IO[bytes]) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from siteblind import metrics
-from siteblind.aliases import Progress, ignore_progress
+from siteblind.aliases import Floats, Integers, Progress, ignore_progress
 from siteblind.card import Tiling
 from siteblind.errors import CohortError, SlideError
 from siteblind.files import atomic_files, short_digest, sweep_parts
@@ -35,6 +35,13 @@ class Filter:
     extractor: Extractor
     zero_shot: "ZeroShot"
     threshold: float
+
+    def of_slide(self, job: TilingJob, coords: Integers, label: str) -> Floats:
+        """The confidence in `label` of each tile, seen without stain normalisation; 0 where it cannot be read."""
+        as_stained = job.tiling.model_copy(update={"stain": None})
+        seen, values = self.extractor.of_slide(replace(job, coords=coords, sample=None, tiling=as_stained))
+        by_corner = dict(zip(map(tuple, seen), self.zero_shot.confidence(values, [label] * len(seen)), strict=True))
+        return np.array([by_corner.get(tuple(corner), 0) for corner in coords], np.float32)
 
 
 @dataclass(frozen=True)
@@ -106,24 +113,11 @@ class Embedder:
         job = TilingJob(source.path.absolute(), self.tiling, mpp=source.mpp, mask=mask, sample=self.sample, seed=seed)
         try:
             coords, features = self.extractor.of_slide(job)
-            confidence = np.ones(len(coords), np.float32)
-            if self.filter:
-                unnormalised = replace(
-                    job, coords=coords, sample=None, tiling=self.tiling.model_copy(update={"stain": None})
-                )
-                seen, values = self.filter.extractor.of_slide(unnormalised)
-                by_corner = dict(
-                    zip(
-                        map(tuple, seen),
-                        self.filter.zero_shot.confidence(values, [source.label] * len(seen)),
-                        strict=True,
-                    )
-                )
-                confidence = np.array([by_corner.get(tuple(corner), 0) for corner in coords], np.float32)
+            confidence = self.filter.of_slide(job, coords, source.label) if self.filter else np.ones(len(coords), "f4")
         except SlideError as error:
-            metrics.SLIDES.labels("failed", metrics.COHORT).inc()
+            metrics.count_outcome("failed", metrics.COHORT)
             return Part.of_faults({source.line: str(error)})
-        metrics.SLIDES.labels("scored", metrics.COHORT).inc()
+        metrics.count_outcome("scored", metrics.COHORT)
         return Part(np.zeros(len(coords), np.int64), coords, features, confidence, {})
 
     def _patch_part(self, group: list[Source], field: float) -> Part:

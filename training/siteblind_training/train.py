@@ -127,8 +127,8 @@ def _labels(rows: Rows) -> Literal["slide", "tile"]:
 
 
 def _training_card(rows: Rows, settings: Settings) -> TrainingCard:
-    if isinstance(settings, BlindSettings) and rows.has_tile_labels:
-        settings = replace(settings, disease=settings.disease.for_tile_labels())
+    if isinstance(settings, BlindSettings):
+        settings = replace(settings, disease=settings.disease.suited_to(rows))
     (flat,) = pd.json_normalize(asdict(settings)).astype(object).to_dict("records")
     return TrainingCard(
         method="paper" if isinstance(settings, PaperSettings) else "blind",

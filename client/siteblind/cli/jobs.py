@@ -62,7 +62,7 @@ def show(job: str, /, *, state: StateFolder) -> None:
         Its id, or a Series Instance UID for that slide's latest job.
     """
     with _opened(state) as jobs:
-        waiting = next((row for row in _waiting(state, jobs) if row["series"] == job), None)
+        waiting = next(_waiting(state, jobs, only=job), None)
         print(json.dumps(waiting or _row(_find(jobs, job)), indent=2, ensure_ascii=False))
 
 
@@ -151,14 +151,14 @@ def _row(job: "Job") -> dict[str, object]:
     return {name: known.get(name) for name in COLUMNS}
 
 
-def _waiting(folder: Path, jobs: "Jobs") -> Iterator[dict[str, object]]:
+def _waiting(folder: Path, jobs: "Jobs", only: str | None = None) -> Iterator[dict[str, object]]:
     """Series that have been received and have no job yet."""
     from siteblind.pacs.inbox import Inbox
     from siteblind.pacs.state import State
 
     cause = "No complete level that the model can use has arrived, or Triton has yet to answer."
     for series, instances in reversed(Inbox(State(folder).inbox).by_series().items()):
-        if not jobs.get(f"{series}-1"):
+        if only in (None, series) and not jobs.knows(series):
             created = datetime.fromtimestamp(int(instances[-1].received), UTC).isoformat()
             known = {"job": series, "series": series, "status": "waiting", "site": instances[0].sender}
             yield dict.fromkeys(COLUMNS) | known | {"created": created, "error": cause}

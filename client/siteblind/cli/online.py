@@ -110,7 +110,8 @@ def serve(
         Allow unencrypted traffic beyond loopback.
     """
     from siteblind.cli.terminal import console, show_log
-    from siteblind.tls import Tls, require_protection
+    from siteblind.listening import require_protection
+    from siteblind.tls import Tls
     from siteblind_deploy.server import local_triton
     from siteblind_training.export.repository import cached_repository, restore_backbone
 

@@ -77,7 +77,7 @@ class Serving(Servers):
         with ExitStack() as stack:
             tls, tilers = self.tls, stack.enter_context(closing(Tilers()))  # It warms up while Triton does.
             addresses = self.server or [stack.enter_context(own_triton(repository, engine or choice)).address]
-            yield stack.enter_context(closing(Station(Connection(addresses, tls, self.wait), tilers)))
+            yield Station(stack.enter_context(closing(Connection(addresses, tls, self.wait))), tilers)
 
 
 @contextmanager

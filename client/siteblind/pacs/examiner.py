@@ -1,11 +1,10 @@
 """Carries out a job: scores the slide, keeps its embeddings, and leaves the DICOM objects in the outbox."""
 
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 from siteblind import metrics
-from siteblind.errors import NonFiniteError, PacsError, SiteblindError, SlideError
+from siteblind.errors import NonFiniteError, PacsError, ScaleError, SiteblindError, SlideError
 from siteblind.files import atomic_files, sync, write_text
 from siteblind.pacs.config import Config
 from siteblind.pacs.faults import Retrier
@@ -26,7 +25,7 @@ class Examiner:
 
     def examine(self, job: str, request: Request, retried: Retrier) -> Outcome:
         if request.model is None:
-            metrics.SLIDES.labels("skipped", request.site).inc()
+            metrics.count_outcome("skipped", request.site)
             return Outcome(status="skipped", error="No rule matches it.")
         if request.model not in self._models or request.pacs not in self._config.pacs:
             raise SiteblindError("Its model or PACS is no longer in the config; retry it to route it anew.")
@@ -76,9 +75,10 @@ class Examiner:
                 return retried(score)
         except NonFiniteError:  # The server's fault, which the PACS should not be told as the slide's.
             raise
+        except ScaleError as error:  # A PACS's user has no command line for the remedy.
+            fault = f"{error.cause}."
         except SlideError as error:
-            cause, _, remedy = str(error).partition("; ")
-            fault = f"{cause}." if "--" in remedy else str(error)  # A PACS's user has no command line.
+            fault = str(error)
         return retried(lambda: scorer.failure(series, SlideError(fault)))
 
     def _keep(self, job: str, result: SlideResult, objects: dict[str, Any]) -> None:
@@ -88,11 +88,7 @@ class Examiner:
                 write_hdf5(staged, record, record.geometry, result.tiles)
         write_text(results / f"{job}.json", record.to_json())
         for kind, dataset in objects.items():
-            with atomic_files(outbox_file(self._state, job, kind)) as (staged,):
+            with atomic_files(self._state.outbox_file(job, kind)) as (staged,):
                 dataset.save_as(staged, enforce_file_format=True)
         for folder in (results, self._state.outbox):
             sync(folder)
-
-
-def outbox_file(state: State, job: str, kind: str) -> Path:
-    return state.outbox / f"{job}.{kind}.dcm"

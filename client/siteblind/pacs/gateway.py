@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections import Counter
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from sqlalchemy.exc import SQLAlchemyError
@@ -10,6 +11,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from siteblind import metrics
 from siteblind.errors import SiteblindError
 from siteblind.files import sweep_parts
+from siteblind.listening import require_protection
 from siteblind.pacs import gauges
 from siteblind.pacs.chores import Chore
 from siteblind.pacs.config import Config
@@ -23,7 +25,6 @@ from siteblind.pacs.planner import Planner
 from siteblind.pacs.receiver import start_receiver
 from siteblind.pacs.state import DAY_S, State, remove_older
 from siteblind.pacs.workflows import open_queues, start_workflows
-from siteblind.tls import require_protection
 from siteblind.triton.connection import Connection
 
 SWEEP_S, TIDY_S = 0.5, 60
@@ -85,8 +86,8 @@ class Gateway:
         """The outbox is kept only while a job may need it: one that is retried makes its objects anew."""
         remove_older(self._state.incoming, ABANDONED_S)
         remove_older(self._state.results, self._config.retention.results_days * DAY_S)
-        for path in self._state.outbox.glob("*.dcm"):
-            if (job := self._jobs.get(path.name.rsplit(".", 2)[0])) and job.is_finished:
+        for path, owner in self._state.outbox_files().items():
+            if (job := self._jobs.get(owner)) and job.is_finished:
                 path.unlink(missing_ok=True)
         for folder in (self._state.outbox, self._state.results):
             sweep_parts(folder)
@@ -98,9 +99,9 @@ class Gateway:
         if study and pacs not in self._webs:
             raise SiteblindError(f"Name a PACS that has a `url` with --pacs: {', '.join(self._webs)}.")
         seen = self._webs[pacs].sighting_of(study, series) if study else self._inbox.sighting_of(series, pacs)
-        if not seen.headers():
+        if not (headers := seen.headers()):
             raise SiteblindError("That series has no whole-slide image; check its UID.")
-        return self._planner.consider(seen, again).value
+        return self._planner.consider(replace(seen, headers=lambda: headers), again).value
 
     def _room(self) -> float:
         return self._state.free_bytes() - self._config.intake.min_free_gb * 1e9

@@ -106,13 +106,11 @@ class Jobs:
             return False
         return True
 
-    def submit(self, request: Request, number: int) -> str:
-        job, is_pushed = f"{request.series}-{number}", request.via == "dicom"
+    def submit(self, request: Request, number: int) -> None:
         # Each has places of its own, so that a server that is down, or a backlog of polled slides, holds up no other.
-        lane = short_digest(request.model, None if is_pushed else request.pacs)
-        options = {"workflow_id": job, "queue_partition_key": lane}
+        lane = short_digest(request.model, None if request.via == "dicom" else request.pacs)
+        options = {"workflow_id": _job_id(request.series, number), "queue_partition_key": lane}
         self._enqueue(SCORE, options, request.model_dump(mode="json"))
-        return job
 
     def ask(self, pacs: str, study: str | None, series: str, again: bool) -> str:
         """Have a gateway look at a series: in the PACS if there is a `study`, or else in the inbox."""
@@ -133,9 +131,12 @@ class Jobs:
 
     def history(self, series: str) -> list[Job]:
         jobs: list[Job] = []
-        while job := self.get(f"{series}-{len(jobs) + 1}"):
+        while job := self.get(_job_id(series, len(jobs) + 1)):
             jobs.append(job)
         return jobs
+
+    def knows(self, series: str) -> bool:
+        return bool(self._brief(workflow_ids=[_job_id(series, 1)]))
 
     def get(self, job: str) -> Job | None:
         rows = {row.workflow_id: row for row in self._client.list_workflows(workflow_ids=[job, job + DELIVERY])}
@@ -154,12 +155,12 @@ class Jobs:
     def unfinished(self) -> dict[str, tuple[JobState, datetime]]:
         """By series, with the time since which each has been at that stage."""
         rows = self._brief(name=[SCORE, DELIVER], status=UNFINISHED)
-        return {series_of(row.workflow_id): (_stage(row), _time(row.created_at)) for row in rows}
+        return {_series_and_number(row.workflow_id)[0]: (_stage(row), _time(row.created_at)) for row in rows}
 
     def count_set_aside(self) -> int:
         """Those that no later job has taken over from."""
-        ids = [row.workflow_id.split("-") for row in self._brief(name=[SCORE, DELIVER], status=SET_ASIDE)]
-        later = [f"{series}-{int(number) + 1}" for series, number, *_ in ids]
+        ids = [_series_and_number(row.workflow_id) for row in self._brief(name=[SCORE, DELIVER], status=SET_ASIDE)]
+        later = [_job_id(series, number + 1) for series, number in ids]
         pages = (later[start : start + PAGE] for start in range(0, len(later), PAGE))
         return len(later) - sum(len(self._brief(workflow_ids=page)) for page in pages)
 
@@ -171,8 +172,13 @@ class Jobs:
         return self._client.enqueue(named, *arguments).get_workflow_id()
 
 
-def series_of(job: str) -> str:
-    return job.partition("-")[0]
+def _job_id(series: str, number: int) -> str:
+    return f"{series}-{number}"
+
+
+def _series_and_number(workflow: str) -> tuple[str, int]:
+    series, number = workflow.removesuffix(DELIVERY).split("-")
+    return series, int(number)
 
 
 def unreachable_database(error: Exception) -> SiteblindError:

@@ -8,7 +8,7 @@ from wsgiref.simple_server import WSGIRequestHandler, make_server
 
 from prometheus_client.exposition import ThreadingWSGIServer, make_wsgi_app
 
-from siteblind.errors import SiteblindError
+from siteblind.listening import binding
 from siteblind.pacs.config import Monitoring
 
 Checks = Callable[[], dict[str, bool]]
@@ -34,10 +34,6 @@ def start_monitoring(where: Monitoring, checks: dict[str, Checks], refresh: Call
         respond("200 OK" if all(found.values()) else "503 Service Unavailable", [("Content-Type", "application/json")])
         return [json.dumps(found).encode()]
 
-    try:
+    with binding(where.host, where.port, "--metrics-port"):
         server = make_server(where.host, where.port, application, ThreadingWSGIServer, _Quiet)
-    except OSError as error:
-        raise SiteblindError(
-            f"Cannot listen on {where.host}:{where.port} ({error.strerror}); choose another --metrics-port."
-        ) from error
     threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -13,7 +13,7 @@ from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from pynetdicom.transport import ThreadedAssociationServer
 
 from siteblind import metrics
-from siteblind.errors import SiteblindError
+from siteblind.listening import binding
 from siteblind.pacs import gauges
 from siteblind.pacs.config import Config
 from siteblind.pacs.inbox import Inbox, is_uid
@@ -85,13 +85,8 @@ def start_receiver(config: Config, state: State, has_room: Callable[[], bool]) -
 
     handlers: Any = [(evt.EVT_C_STORE, store), (evt.EVT_REQUESTED, _follow_senders_order), (evt.EVT_REJECTED, _note)]
     context = listener.tls.files.server_context() if listener.tls else None
-    try:
-        address = (listener.host, listener.port or 0)
+    with binding(*(address := (listener.host, listener.port or 0)), "--dicom-port"):
         server = entity.make_server(address, ssl_context=context, evt_handlers=handlers, server_class=_Server)
-    except OSError as error:
-        raise SiteblindError(
-            f"Cannot listen on {listener.host}:{listener.port} ({error.strerror}); choose another --dicom-port."
-        ) from error
     threading.Thread(target=server.serve_forever, daemon=True).start()
 
 

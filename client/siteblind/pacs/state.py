@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -53,14 +54,19 @@ class State:
             ) from None
         remove_older(self.incoming, 0)
 
+    def outbox_file(self, job: str, kind: str) -> Path:
+        return self.outbox / f"{job}.{kind}.dcm"
+
+    def outbox_files(self) -> dict[Path, str]:
+        """Each with its job."""
+        return {path: path.name.rsplit(".", 2)[0] for path in self.outbox.glob("*.dcm")}
+
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.inbox).free
 
 
 def remove_older(folder: Path, seconds: float) -> None:
     for path in folder.iterdir():
-        try:
-            if time.time() - path.stat().st_mtime >= seconds:
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
-        except FileNotFoundError:  # Another worker was quicker.
-            continue
+        with suppress(FileNotFoundError):  # Another worker was quicker.
+            if path.is_file() and time.time() - path.stat().st_mtime >= seconds:
+                path.unlink()

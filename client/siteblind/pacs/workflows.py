@@ -13,7 +13,7 @@ from siteblind.errors import SiteblindError
 from siteblind.pacs import jobs
 from siteblind.pacs.config import Config
 from siteblind.pacs.delivery import deliver
-from siteblind.pacs.examiner import Examiner, outbox_file
+from siteblind.pacs.examiner import Examiner
 from siteblind.pacs.faults import Retrier, described
 from siteblind.pacs.jobs import Outcome, Request
 from siteblind.pacs.state import State
@@ -70,7 +70,7 @@ def start_workflows(
 
     @DBOS.workflow(name=jobs.DELIVER, max_recovery_attempts=None)
     def send(job: str, pacs: str, kinds: list[str]) -> None:
-        files = [outbox_file(state, job, kind) for kind in REPORT_LAST if kind in kinds]
+        files = [state.outbox_file(job, kind) for kind in REPORT_LAST if kind in kinds]
 
         def store() -> None:
             datasets = [dcmread(file) for file in files]

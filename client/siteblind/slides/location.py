@@ -20,6 +20,7 @@ class WebSeries:
     study: str
     pacs: "DicomWeb"
     headers: tuple[Any, ...] = field(repr=False)
+    """Of the VOLUME images to read."""
 
 
 Location: TypeAlias = Path | ReceivedSeries | WebSeries

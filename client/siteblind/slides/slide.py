@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 from siteblind.aliases import Pixels
-from siteblind.errors import SlideError
+from siteblind.errors import ScaleError, SlideError
 from siteblind.slides.formats import open_source
 from siteblind.slides.location import Location
 from siteblind.slides.source import Box, FetchingSource, Scale, SlideSource, resample
@@ -69,17 +69,15 @@ def require_agreement(slide: Slide) -> None:
     """One of the two is wrong if the file's scale does not suit its objective."""
     power, (low, high) = slide.source.metadata.objective_power, MPP_TIMES_POWER
     if power and not low <= slide.scale.x * power <= high:
-        raise SlideError(
-            f"Its scale of {slide.scale.x:.3g} µm/px contradicts its {power:g}x objective; give the scale with --mpp."
-        )
+        raise ScaleError(f"Its scale of {slide.scale.x:.3g} µm/px contradicts its {power:g}x objective")
 
 
 def _checked_scale(source: SlideSource, mpp: float | None) -> Scale:
     scale = source.metadata.scale if mpp is None else Scale(mpp, mpp)
     if scale is None:
-        raise SlideError("It states no scale; give its µm per pixel with --mpp.")
+        raise ScaleError("It states no scale")
     if not all(map(is_plausible, scale)) or max(scale) > MOST_UNEQUAL_SIDES * min(scale):
-        raise SlideError(f"A scale of {scale.x:.4g} µm/px is implausible for a slide; give the true one with --mpp.")
+        raise ScaleError(f"A scale of {scale.x:.4g} µm/px is implausible for a slide")
     side_mm = max(source.levels[0].width * scale.x, source.levels[0].height * scale.y) / 1000
     if side_mm > LARGEST_SIDE_MM:
         raise SlideError(f"It would be {side_mm:.0f} mm across, over the limit of {LARGEST_SIDE_MM}; check its scale.")

@@ -66,9 +66,7 @@ class Connection:
             earlier = self._current
             self._current = self._next_version(earlier) if earlier else self._first_version()
             if earlier != self._current:
-                if earlier:
-                    metrics.mark_version(earlier, in_use=False)
-                metrics.mark_version(self._current, in_use=True)
+                metrics.mark_version(self._current, earlier)
             return self._current
 
     def stream(

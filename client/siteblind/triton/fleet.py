@@ -16,8 +16,8 @@ class Fleet:
     def __init__(self, addresses: Sequence[str], tls: Tls | None) -> None:
         if tls:
             tls.client_context()  # gRPC would take a bad file for a server that is down.
-        self._names, self._tls = [host_and_port(address) for address in addresses], tls
-        self._by_name: dict[tuple[str, int], dict[str, Endpoint]] = {name: {} for name in self._names}
+        self._tls = tls
+        self._by_name: dict[tuple[str, int], dict[str, Endpoint]] = {host_and_port(each): {} for each in addresses}
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._resolve()
         threading.Thread(target=self._follow_dns, daemon=True).start()
@@ -38,7 +38,7 @@ class Fleet:
             self._resolve()
 
     def _resolve(self) -> None:
-        for name in self._names:
+        for name in self._by_name:
             listed = _addresses_of(*name)
             with self._lock:
                 if self._closed.is_set():

@@ -13,6 +13,7 @@ import numpy as np
 from tritonclient.utils import InferenceServerException
 
 from siteblind.aliases import Pixels
+from siteblind.listening import is_loopback
 
 FOLDER = Path("/dev/shm")
 TIMEOUT_S = 10
@@ -32,7 +33,7 @@ class SharedSlots:
         self._idle: list[Slot] = []
         self._names: list[str] = []
         self._is_closed = False
-        self.is_usable = FOLDER.is_dir() and address.startswith(("127.", "[::1]:"))
+        self.is_usable = FOLDER.is_dir() and is_loopback(address.rpartition(":")[0])
 
     def fill(self, tiles: Pixels) -> Slot | None:
         with self._lock:

@@ -29,8 +29,10 @@ class DiseaseSettings:
     slide_noise: float = 1.25
     dependence: float = 2.0
 
-    def for_tile_labels(self) -> "DiseaseSettings":
+    def suited_to(self, rows: Rows) -> "DiseaseSettings":
         """A tile's own label says far more of it than its slide's does, so less needs to be held back."""
+        if not rows.has_tile_labels:
+            return self
         return replace(self, ridge=0.5, site_ridge=0.3, noise=0.7, slide_noise=0.5, dependence=0.5)
 
 
@@ -62,7 +64,7 @@ class DiseaseLogits(nn.Module):
 
 def fit_disease(rows: Rows, values: Tensor, settings: DiseaseSettings, seed: int) -> tuple[DiseaseLogits, Floats]:
     """Also returns each row's probabilities from the member that did not see its patient."""
-    settings = settings.for_tile_labels() if rows.has_tile_labels else settings
+    settings = settings.suited_to(rows)
     members, scores = [], torch.zeros(len(rows), len(rows.classes))
     for held_out in rows.folds(FOLDS, seed):
         mask = torch.tensor(held_out)
