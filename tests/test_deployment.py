@@ -8,6 +8,7 @@ import subprocess
 import sys
 import sysconfig
 import tomllib
+from itertools import pairwise
 from pathlib import Path
 
 import kubernetes_validate
@@ -42,6 +43,12 @@ def test_the_dockerfile_passes_hadolint_and_names_real_extras():
     assert set(",".join(re.findall(r"/source\[(.*?)\]", text)).split(",")) <= project["optional-dependencies"].keys()
     assert {parsed(json.loads(command)) for command in re.findall(r"^CMD (.*)", text, re.MULTILINE)} == {"serve"}
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == project["version"]
+
+
+def test_no_image_installs_as_root_into_its_users_home():
+    steps = re.findall(r"^(USER|RUN|FROM|ENV.* HOME=)", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
+    before = [earlier for earlier, step in pairwise(steps) if step.startswith("ENV")]
+    assert before == ["USER"] * steps.count("USER")
 
 
 def test_triton_runs_from_the_layout_of_nvidias_image(idle, slide, tmp_path, monkeypatch):

@@ -28,6 +28,8 @@ class Store:
             return None
         except errors.GatedRepoError as error:
             raise ModelError(self._how_to_get_access()) from error
+        except PermissionError as error:
+            raise ModelError(f"Cannot write to {error.filename}; set HF_HOME to a folder of your own.") from error
         except (OSError, errors.HFValidationError) as error:
             raise ModelError(
                 f"Cannot download {self.repository} from Hugging Face ({type(error).__name__}); check its name and the "
