@@ -2,9 +2,10 @@
 # Rebuilds the starter model and model_repository/ from a cohort of OCELOT patches (see docs/starter.md).
 set -euo pipefail
 features=${1:?usage: scripts/train_starter.sh FOLDER_WRITTEN_BY_EMBED}
+starter=training/siteblind_training/starter
 
 siteblind train "$features/cohort.csv" --features "$features/features.npy" \
-  --out training/siteblind_training/starter --name ocelot-starter --licence CC-BY-NC-4.0 \
+  --out "$starter" --name ocelot-starter --licence CC-BY-NC-4.0 \
   --notice "Non-commercial, and not for diagnosis. Trained on OCELOT 2023 (Lunit Inc.; Ryu et al., CVPR 2023; \
 CC BY-NC 4.0). Hospital and organ are confounded in that data, so what was removed as hospital is partly organ."
-siteblind export --out model_repository
+siteblind export "$starter" --out model_repository

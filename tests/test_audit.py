@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 from siteblind_training.adaptor.data import Rows
 from siteblind_training.audit import metrics
 from siteblind_training.audit.contenders import run_method
-from siteblind_training.audit.cross_validation import summarise
+from siteblind_training.audit.cross_validation import fold_count, summarise
 from siteblind_training.audit.experiments import Experiments
 from siteblind_training.audit.findings import Figure
 from siteblind_training.audit.probes import linear_probe
@@ -92,6 +92,19 @@ def test_the_verdict_follows_the_figures(leak, disease, words):
     assert pd.Series([verdict(figures(1, 1, 0.9), figures(leak, leak and 0.5, disease))]).str.contains(words).all()
 
 
+def test_no_disease_signal_is_not_called_kept():
+    figures = dict.fromkeys(("site_mlp", "site_linear", "disease"), Figure(mean=0.49, std=0))
+    assert "signal is absent" in verdict(figures, figures)
+
+
+@pytest.mark.parametrize(("patients", "folds", "is_judged"), [(15, 5, True), (10, 3, True), (4, 5, False)])
+def test_a_cohort_of_the_papers_size_gets_folds_that_can_judge_the_hospital(patients, folds, is_judged):
+    rows = Rows.of(*feature_cohort(sites=4, patients=patients, tiles=2))
+    assert fold_count(rows, QUICK.seed) == folds
+    figures = summarise([Experiments("a", rows, QUICK, folds).jobs()["fold", "leace", 0]()])
+    assert (figures["site_linear"].mean is not None) == is_judged
+
+
 def test_evaluate_writes_one_self_contained_report_for_several_feature_sets(tmp_path):
     cohort, features = feature_cohort(sites=2, patients=15, tiles=2)
     cohort.site = cohort.site.replace("hospital 0", "<b>$\\x$")
@@ -115,5 +128,5 @@ def test_filtered_tiles_train_but_all_tiles_validate():
     off_label = np.arange(len(cohort)) % 2 == 1
     features[off_label] = np.random.default_rng(0).permutation(features[off_label])
     rows = Rows.of(cohort.assign(zero_shot=np.where(off_label, "dropped", "kept")), features)
-    figures = summarise([Experiments("a", rows, QUICK).jobs()["fold", "leace", 0]()])
+    figures = summarise([Experiments("a", rows, QUICK, 5).jobs()["fold", "leace", 0]()])
     assert figures["disease_probe_accuracy"].mean < 0.9 < figures["filtered_disease_probe_accuracy"].mean

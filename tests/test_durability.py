@@ -67,4 +67,5 @@ def test_workers_share_postgresql_and_take_over_a_lost_ones_job(idle_server, tmp
             assert "--lost" in run(*retry, env=one.environment, check=False).stderr
             run(*retry, "--lost", env=one.environment)
             assert (other.finished("1.2.90").worker, len(orthanc.find("1.2.90", "SR"))) == ("other", 1)
+    assert "set SITEBLIND_DATABASE_URL" in run("jobs", "--state", one.state, check=False).stderr
     assert not (one.state / "jobs.sqlite").exists()

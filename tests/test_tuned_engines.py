@@ -109,6 +109,15 @@ def small(tmp_path):
     return shutil.copytree(cached, tmp_path / "repository")
 
 
+def test_pytorch_finds_weights_that_have_moved_since_their_export(tmp_path):
+    first = timm_folder(tmp_path / "first/moved")
+    cached_backbone_repository(export_backbone(str(first)))
+    first.parent.rename(tmp_path / "second")
+    graph = graph_path(cached_backbone_repository(export_backbone(str(tmp_path / "second/moved"))), "backbone")
+    features = pytorch_engine(graph, "bf16", torch.device("cpu"), chunk=2).run(tiles := probe_tiles(64, 2))["features"]
+    assert mean_cosine(features, load_engine(REFERENCE, graph).run(tiles)["features"]) > 0.998
+
+
 def test_fp8_is_close_and_does_not_depend_on_the_batch(small):
     graph, tiles = graph_path(small, "backbone"), probe_tiles(64, 4)
     engine = pytorch_engine(graph, "fp8", torch.device("cpu"), chunk=3)
@@ -125,6 +134,8 @@ def test_int8_is_offered_once_it_passes_the_gate(small):
 
 
 def test_int8_that_fails_the_gate_is_not_kept(for_tensorrt, tmp_path):
-    refusal = run("calibrate", for_tensorrt, write_svs(tmp_path / "a.svs", tissue(4, 4)), check=False)
+    slides = write_svs(tmp_path / "a.svs", tissue(4, 4)), write_svs(tmp_path / "unscaled.svs", tissue(1, 1), mpp=None)
+    refusal = run("calibrate", for_tensorrt, *slides, check=False)
+    assert "unscaled is left out. It states no scale" in refusal.stderr
     assert "int8 fails the parity gate" in refusal.stderr
     assert "openvino-int8" not in available_engines(graph_path(for_tensorrt, "backbone"))

@@ -30,9 +30,7 @@ class Cluster:
         try:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
         except (ConnectionError, ValueError, RuntimeError, RayError) as error:
-            raise SiteblindError(
-                f"Cannot join the Ray cluster at {address} ({str(error)[:200]}); see `ray status`."
-            ) from error
+            raise SiteblindError(f"Cannot join the Ray cluster at {address} ({error}); see `ray status`.") from error
         self._lock = threading.Lock()
         self._version: Served | None = None
         self._places: dict[Any, int] = {}

@@ -28,10 +28,10 @@ def require_separable(rows: Rows) -> None:
         )
     counts = rows.filtered().patient_counts()
     if (rare := counts.sum(axis=0) < MIN_PATIENTS_PER_CLASS).any():
-        after = "" if rows.kept.all() else " after the zero-shot filter"
-        raise CohortError(
-            f"Label {rows.classes[rare.argmax()]} has under two patients{after}; add more, or leave it out."
-        )
+        cause = f"Label {rows.classes[rare.argmax()]} has under two patients"
+        if rows.kept.all():
+            raise CohortError(f"{cause}; add more, or leave it out.")
+        raise CohortError(f"{cause} after the zero-shot filter; embed with other prompts, or a lower --confidence.")
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
     seen = ((counts > 0) & (counts >= STRAY_SHARE * expected)).astype(int)
     # Two classes can be compared if a site has both, or if a chain of such sites links them.

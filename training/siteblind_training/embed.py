@@ -1,5 +1,6 @@
 """Turns a cohort of slides or patches into features, through the tiler and the engines that serving uses."""
 
+import logging
 import os
 from dataclasses import dataclass, replace
 from functools import partial
@@ -25,6 +26,8 @@ from siteblind_training.features import FeatureCard
 
 if TYPE_CHECKING:
     from siteblind_training.building.zero_shot import ZeroShot
+
+log = logging.getLogger(__name__)
 
 PATCHES_PER_PART = 256
 FAILED_FILE = "failed.csv"
@@ -138,6 +141,8 @@ class Embedder:
             cohort[["x", "y"]] = parts.column("coords")
         if self.filter:
             cohort[ZERO_SHOT_COLUMN] = np.where(parts.column("confidence") > self.filter.threshold, KEPT, DROPPED)
+            for label, is_kept in (cohort[ZERO_SHOT_COLUMN] == KEPT).groupby(cohort.label.to_numpy()):
+                log.info("The zero-shot filter keeps %d of %d tiles of %s.", is_kept.sum(), len(is_kept), label)
         cohort[ROW_COLUMN] = range(len(cohort))
         with atomic_files(*(out / name for name in ("cohort.csv", "features.json", "features.npy"))) as (
             table,

@@ -9,7 +9,7 @@ from siteblind.errors import CohortError
 from siteblind_training.adaptor.blind import BlindSettings
 from siteblind_training.adaptor.data import Rows
 from siteblind_training.adaptor.hardware import run_all
-from siteblind_training.audit.cross_validation import FOLDS
+from siteblind_training.audit.cross_validation import FOLDS, fold_count
 from siteblind_training.audit.experiments import Experiments
 from siteblind_training.audit.findings import Report
 from siteblind_training.audit.page import write_report
@@ -27,6 +27,7 @@ def evaluate_features(
     out: Path,
     settings: BlindSettings,
     max_rows: int,
+    folds: int | None = None,
     progress: Progress = ignore_progress,
 ) -> Report:
     if not FEWEST_ROWS <= max_rows <= MOST_ROWS:
@@ -38,15 +39,16 @@ def evaluate_features(
         settings.width_for(len(sets[0].classes))
         samples = [rows.thinned(max_rows, settings.seed) for rows in sets]
         if (patients := samples[0].filtered().patients) < MIN_PATIENTS:
-            raise CohortError(f"{table} has {patients} patients; {FOLDS} folds need at least {MIN_PATIENTS}.")
-        return _audit(samples, _names(feature_files), len(sets[0]), out, settings, progress)
+            raise CohortError(f"{table} has {patients} patients; an audit needs at least {MIN_PATIENTS}.")
+        folds = folds or fold_count(samples[0], settings.seed)
+        return _audit(samples, _names(feature_files), len(sets[0]), folds, out, settings, progress)
 
 
 def _audit(
-    sets: list[Rows], names: list[str], rows: int, out: Path, settings: BlindSettings, progress: Progress
+    sets: list[Rows], names: list[str], rows: int, folds: int, out: Path, settings: BlindSettings, progress: Progress
 ) -> Report:
     out.mkdir(parents=True, exist_ok=True)
-    plans = [Experiments(name, sample, settings) for name, sample in zip(names, sets, strict=True)]
+    plans = [Experiments(name, sample, settings, folds) for name, sample in zip(names, sets, strict=True)]
     jobs = [plan.jobs() for plan in plans]
     queue = [job for each in jobs for job in each.values()]
     results = []
@@ -64,7 +66,7 @@ def _audit(
         classes=sets[0].classes,
         sites=sets[0].sites,
         patient_counts=sets[0].patient_counts().tolist(),
-        folds=FOLDS,
+        folds=folds,
         seed=settings.seed,
         feature_sets=[findings for findings, _ in conclusions],
     )

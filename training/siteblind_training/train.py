@@ -1,6 +1,7 @@
 """From a cohort and its features to a model folder."""
 
 import hashlib
+import logging
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -27,6 +28,8 @@ from siteblind_training.confounding import require_separable
 from siteblind_training.export.graph import to_onnx
 from siteblind_training.features import Features, open_features
 from siteblind_training.model_folder import write_model
+
+log = logging.getLogger(__name__)
 
 
 class Served(nn.Module):
@@ -81,6 +84,7 @@ def _completed(about: About, features: Features) -> About:
 def _train_and_write(rows: Rows, out: Path, settings: Settings, about: About) -> ModelCard:
     require_separable(rows)
     out.mkdir(parents=True, exist_ok=True)  # Refuse a bad folder before the slow part.
+    log.info("Training on %s patients; on two cores that takes about a minute.", f"{rows.patients:,}")
     split = Split.of(rows, settings.seed)
     trained, rehearsal = run_both(partial(_train, rows, settings), partial(_rehearse, split, settings))
     raw, ours, pooling = rehearsal

@@ -100,7 +100,7 @@ def embed(
             from siteblind_training.encoders.lookup import find_encoder
 
             texts = read_prompts(prompts, sources.cohort.label)
-            zero_shot = load_zero_shot(find_encoder(filter, filter_weights), texts)
+            zero_shot = load_zero_shot(find_encoder(filter, filter_weights, "--filter-weights"), texts)
             filtering = Filter(_extractor(stack, filter, filter_weights, Serving(), engine), zero_shot, confidence)
         extractor = _extractor(stack, encoder, weights, serving, engine)
         own = catalogued(extractor.backbone.encoder.name) or GENERIC

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from cyclopts import Parameter
+from cyclopts import Parameter, validators
 
 from siteblind.errors import SiteblindError
 from siteblind.triton import contract
@@ -61,11 +61,12 @@ def train(
         Micrometres per pixel of those tiles.
     """
     from siteblind.card import checked_tiling
-    from siteblind.cli.terminal import console
+    from siteblind.cli.terminal import console, show_log
     from siteblind_training.adaptor.methods import choose_settings
     from siteblind_training.export.backbone import export_backbone
     from siteblind_training.train import About, train_model
 
+    show_log()
     settings = choose_settings(method, width, steps, seed)
     if (tile_px is None) != (tile_mpp is None) or (encoder and tile_px is None):
         raise SiteblindError("Give --tile-px and --tile-mpp together, and with --encoder: a scale is never guessed.")
@@ -74,7 +75,7 @@ def train(
         name or out.resolve().name, notice, licence, export_backbone(encoder, weights).card if encoder else None, tiling
     )
     card = train_model(cohort, features, out, settings, about)
-    console.print(f"Wrote model {card.name} ({', '.join(card.classes)}) to {out}.")
+    console.print(f"Wrote {out}, a model of {', '.join(card.classes)}.")
     held_out = card.held_out
     for what, raw, ours in (
         ("Hospital", held_out.site_auc_raw, held_out.site_auc),
@@ -93,6 +94,7 @@ def evaluate(
     features: Annotated[list[Path], Parameter(consume_multiple=True)],
     out: Path,
     max_rows: int = 10_000,
+    folds: Annotated[int | None, Parameter(validator=validators.Number(gte=2, lte=10))] = None,
     width: int | None = None,
     steps: int | None = None,
     seed: int = 0,
@@ -109,6 +111,8 @@ def evaluate(
         Folder for report.html, report.json and the figures.
     max_rows
         Rows to use at most, drawn evenly from the slides.
+    folds
+        Of the cross-validation; by default five, or three where five would be too small to judge the hospital.
     width
         Columns of our embedding, as for `train`.
     steps
@@ -120,8 +124,9 @@ def evaluate(
     from siteblind_training.adaptor.methods import blind_settings
     from siteblind_training.evaluate import evaluate_features
 
+    settings = blind_settings(width, steps, seed)
     with progress_bar("Experiments") as progress:
-        report = evaluate_features(cohort, features, out, blind_settings(width, steps, seed), max_rows, progress)
+        report = evaluate_features(cohort, features, out, settings, max_rows, folds, progress)
     for feature_set in report.feature_sets:
         console.print(f"{feature_set.name}: {feature_set.verdict}")
     console.print(f"Report: {out / 'report.html'}")

@@ -55,7 +55,9 @@ def score(
     if serving.server and (model or engine):
         raise SiteblindError("A running server has its own model and engine; give --server without those options.")
     paths, failures = find_slides(slides, besides=mask), 0
-    if mask and not mask.is_dir() and (len(paths) > 1 or not mask.exists()):
+    if mask and not mask.exists():
+        raise SiteblindError(f"There is no mask {mask}; check the path.")
+    if mask and not mask.is_dir() and len(paths) > 1:
         raise SiteblindError("--mask must be a file for a single slide, or a folder with a mask for each.")
     folder = ResultFolder(out)
     with (

@@ -1,6 +1,7 @@
 """Messages and progress bars, all on standard error."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
@@ -8,6 +9,8 @@ from rich import progress as bars
 from rich.console import Console
 
 from siteblind.aliases import Progress
+
+QUIET_S = 30
 
 # No markup: slide and class names are the user's text.
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -45,5 +48,14 @@ def progress_bars() -> Iterator[Callable[[str], AbstractContextManager[Progress]
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[Progress]:
+    """Without a terminal, as in a batch job's log, a line now and then."""
+    last = time.monotonic()
+
+    def line(done: int, total: int) -> None:
+        nonlocal last
+        if time.monotonic() - last >= QUIET_S:
+            last = time.monotonic()
+            console.print(f"{label}: {done:,} of {total:,}")
+
     with progress_bars() as bar_for, bar_for(label) as progress:
-        yield progress
+        yield progress if console.is_terminal else line

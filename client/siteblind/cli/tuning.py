@@ -19,26 +19,18 @@ def calibrate(repository: Path, slides: list[Path], /, *, mpp: float | None = No
     mpp
         Micrometres per pixel, in place of what the files state.
     """
-    from contextlib import closing
-
-    import numpy as np
-
-    from siteblind.cli.terminal import console
+    from siteblind.cli.terminal import console, show_log
     from siteblind.slides.discovery import find_slides
-    from siteblind.tiler.job import Batching, TileBatch, TilingJob
-    from siteblind.tiler.process import Tilers
-    from siteblind.triton.served import BATCH_SIZE
+    from siteblind.tiler.sampling import sample_tiles
     from siteblind_deploy.engines import int8
     from siteblind_deploy.engines.selection import served_card
 
-    card, paths = served_card(repository), find_slides(slides)[:CALIBRATION_TILES]
+    show_log()
+    card = served_card(repository)
     assert card.tiling
     assert card.encoder
-    each, batching = CALIBRATION_TILES // len(paths), Batching(card.encoder.input_px, BATCH_SIZE)
-    with closing(Tilers()) as tilers:
-        jobs = (TilingJob(path.absolute(), card.tiling, mpp, sample=each) for path in paths)
-        answers = [answer for job in jobs for answer in tilers.run(job, batching) if isinstance(answer, TileBatch)]
-    int8.calibrate(repository, np.array([tile for batch in answers for tile in batch.pixels]))
+    tiles = sample_tiles(find_slides(slides), CALIBRATION_TILES, card.tiling, card.encoder.input_px, mpp)
+    int8.calibrate(repository, tiles)
     console.print(f"Added an int8 backbone to {repository}; `serve` uses it where it is fastest and passes the gate.")
 
 

@@ -27,12 +27,19 @@ class State:
         self.folder, self._marker = folder.absolute(), folder / "gateway.json"
         self.inbox, self.outbox, self.results = (self.folder / name for name in ("inbox", "outbox", "results"))
         server = os.environ.get(DATABASE_VARIABLE)
-        self.database_url = server or f"sqlite:///{self.folder / 'jobs.sqlite'}"
+        self._own_database = None if server else self.folder / "jobs.sqlite"
+        self.database_url = server or f"sqlite:///{self._own_database}"
         # A worker takes up its unfinished jobs by this name when it starts again.
         self.worker = (os.environ.get(WORKER_VARIABLE) or socket.gethostname()) if server else "only"
         self.incoming = self.folder / "incoming" / self.worker
 
     def require(self) -> None:
+        """For those who look at a gateway's work, and must not start a database."""
+        self._require_format()
+        if self._own_database and not self._own_database.exists():
+            raise SiteblindError(f"{self.folder} holds no jobs; set {DATABASE_VARIABLE} as its gateways have it.")
+
+    def _require_format(self) -> None:
         if not self._marker.exists():
             raise SiteblindError(f"{self.folder} is no gateway's folder; give the one that the gateway has as --state.")
         StateFormat.parse(self._marker.read_bytes(), self._marker, SiteblindError)
@@ -42,7 +49,7 @@ class State:
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
         if not self._marker.exists():
             write_text(self._marker, StateFormat().to_json())
-        self.require()
+        self._require_format()
         for folder in (self.inbox, self.outbox, self.results, self.incoming.parent, self.incoming):
             folder.mkdir(0o700, exist_ok=True)
         try:

@@ -13,7 +13,7 @@ from siteblind_training.audit.contenders import Method, run_adaptor, run_method
 from siteblind_training.audit.findings import Figure, SweepPoint
 from siteblind_training.audit.probes import guess_sites, linear_probe, mlp_probe
 
-FOLDS = 5
+FOLDS, FEWEST_FOLDS = 5, 3
 DRAWS = 200
 STRENGTHS = (0.0, 0.1, 0.25, 0.5, 1.0, 2.0)
 
@@ -24,6 +24,16 @@ class Fold:
 
     figures: dict[str, Floats]
     embeddings: Floats
+
+
+def fold_count(rows: Rows, seed: int) -> int:
+    """The paper's five, unless only larger folds have enough patients of a site for it to be scored."""
+
+    def can_score(count: int) -> bool:
+        counts = (rows.subset(fold).patient_counts() for fold in rows.folds(count, seed))
+        return any(each.max() >= metrics.MIN_PATIENTS_TO_NAME for each in counts)
+
+    return next(filter(can_score, (FOLDS, FEWEST_FOLDS)), FOLDS)
 
 
 def audit_fold(method: Method, train: Rows, test: Rows, settings: BlindSettings) -> Fold:

@@ -12,7 +12,7 @@ from siteblind_training.adaptor.blind import BlindSettings
 from siteblind_training.adaptor.data import Rows
 from siteblind_training.audit import plots
 from siteblind_training.audit.contenders import TITLES, Method
-from siteblind_training.audit.cross_validation import FOLDS, STRENGTHS, Fold, audit_fold, summarise, sweep_point
+from siteblind_training.audit.cross_validation import STRENGTHS, Fold, audit_fold, summarise, sweep_point
 from siteblind_training.audit.findings import FeatureSet, MethodFindings
 from siteblind_training.audit.transfer import confounded_training, hospital_groups, leave_out
 from siteblind_training.audit.verdict import verdict
@@ -25,9 +25,9 @@ PICTURED: tuple[Method, ...] = ("raw", "paper", "blind")
 class Experiments:
     """Hands out independent jobs, and makes findings of their results."""
 
-    def __init__(self, name: str, rows: Rows, settings: BlindSettings) -> None:
+    def __init__(self, name: str, rows: Rows, settings: BlindSettings, folds: int) -> None:
         self._name, self._rows, self._settings = name, rows, settings
-        self._splits = [(rows.subset(~fold).filtered(), rows.subset(fold)) for fold in rows.folds(FOLDS, settings.seed)]
+        self._splits = [(rows.subset(~fold).filtered(), rows.subset(fold)) for fold in rows.folds(folds, settings.seed)]
 
     def jobs(self) -> dict[Key, Callable[[], Any]]:
         rows, settings = self._rows, self._settings

@@ -5,6 +5,7 @@ from siteblind_training.audit.findings import Figure
 NEAR_CHANCE = 0.65
 REDUCED = 0.8
 DISEASE_TOLERANCE = 0.01
+NO_SIGNAL = 0.55
 
 
 def verdict(raw: dict[str, Figure], ours: dict[str, Figure]) -> str:
@@ -17,7 +18,7 @@ def _leak(figures: dict[str, Figure]) -> float | None:
 
 def _on_hospital(before: float | None, after: float | None) -> str:
     if before is None or after is None:
-        return "There are too few patients of each hospital and class to tell whether the hospital is gone."
+        return "No fold has three patients of one hospital and class: too few to tell whether the hospital is gone."
     if before <= NEAR_CHANCE and after <= NEAR_CHANCE:
         finding = "The raw features show little of the hospital to begin with"
     elif after <= NEAR_CHANCE:
@@ -32,5 +33,8 @@ def _on_hospital(before: float | None, after: float | None) -> str:
 def _on_disease(before: float | None, after: float | None) -> str:
     if before is None or after is None:
         return "There are too few patients to judge the disease signal."
-    finding = "is kept" if after >= before - DISEASE_TOLERANCE else "suffers"
+    if max(before, after) <= NO_SIGNAL:
+        finding = "is absent from the raw features too"
+    else:
+        finding = "is kept" if after >= before - DISEASE_TOLERANCE else "suffers"
     return f"The disease signal {finding}: AUC {after:.3f} (raw features {before:.3f})."

@@ -33,14 +33,14 @@ class Encoder:
                 shutil.copyfile(file, folder / file.name)
 
 
-def find_encoder(name: str, folder: Path | None = None) -> Encoder:
+def find_encoder(name: str, folder: Path | None = None, option: str = Store.option) -> Encoder:
     """`folder` holds the files, in place of the hub."""
     spec = catalogued(name)
     if spec is None and Path(name).is_dir():
         name, folder = LOCAL + Path(name).resolve().name, Path(name)
     if (folder and not folder.is_dir()) or (name.startswith(LOCAL) and not folder):
-        raise ModelError(f"The files of {name} are not at hand; give the folder that holds them as --weights.")
-    store = Store(spec.repository if spec else _repository(name, folder), folder)
+        raise ModelError(f"The files of {name} are not at hand; give the folder that holds them as {option}.")
+    store = Store(spec.repository if spec else _repository(name, folder), folder, option)
     spec = spec or _described_by_its_config(name, store)
     weights = store.weights(spec.weights_file, spec.gated)
     digest = file_sha256(weights)

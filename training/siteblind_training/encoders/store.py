@@ -15,6 +15,8 @@ class Store:
     repository: str
     folder: Path | None = None
     """If given, the hub is never contacted."""
+    option: str = "--weights"
+    """With which the user gives that folder."""
 
     def find(self, name: str) -> Path | None:
         if self.folder:
@@ -33,7 +35,7 @@ class Store:
         except (OSError, errors.HFValidationError) as error:
             raise ModelError(
                 f"Cannot download {self.repository} from Hugging Face ({type(error).__name__}); check its name and the "
-                "connection, or give a folder with its files as --weights."
+                f"connection, or give a folder with its files as {self.option}."
             ) from error
 
     def require(self, *names: str) -> Path:
@@ -41,7 +43,7 @@ class Store:
         found = next(filter(None, map(self.find, names)), None)
         if found is None:
             raise ModelError(
-                f"{self.folder or self.repository} has no {names[0]}; give a folder that does as --weights."
+                f"{self.folder or self.repository} has no {names[0]}; give a folder that does as {self.option}."
             )
         return found
 
@@ -60,5 +62,5 @@ class Store:
         return (
             f"{self.repository} is gated and could not be downloaded. Ask for access at "
             f"https://huggingface.co/{self.repository} and run `hf auth login`, "
-            "or give a folder with its files as --weights."
+            f"or give a folder with its files as {self.option}."
         )

@@ -4,6 +4,7 @@ import logging
 import os
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -33,7 +34,7 @@ class ExportedBackbone:
         """For a repository in the cache, which may also point to the weights, should PyTorch serve it."""
         self.place(target, os.link)
         if (weights := self.graph.with_name(contract.WEIGHTS_FOLDER)).is_dir():
-            target.with_name(weights.name).symlink_to(weights.resolve())
+            target.with_name(weights.name).symlink_to(weights)
 
     def place(self, target: Path, copy: Callable[[Path, Path], object] = shutil.copyfile) -> None:
         if not self.graph.is_dir():
@@ -69,6 +70,10 @@ def _exported(encoder: "Encoder") -> ExportedBackbone:
     folder = cached_folder(
         "backbones", _key(encoder.spec.name, encoder.weights_sha256), lambda to: _export(encoder, to)
     )
+    if not (link := folder / contract.WEIGHTS_FOLDER).is_dir():  # It is new, or the weights have moved.
+        with suppress(OSError):  # Another process was quicker, or the cache is read-only.
+            link.unlink(missing_ok=True)
+            link.symlink_to(encoder.weights.absolute().parent)
     return ExportedBackbone(
         EncoderCard.parse((folder / CARD_FILE).read_bytes(), folder, ModelError), folder / GRAPH_FILE
     )
@@ -96,7 +101,6 @@ def _export(encoder: "Encoder", folder: Path) -> None:
         )
     copy_output(program, contract.ADAPTOR_INPUT)
     save_model(program.model, folder / GRAPH_FILE)
-    (folder / contract.WEIGHTS_FOLDER).symlink_to(encoder.weights.absolute().parent)
     card = EncoderCard(
         name=spec.name,
         source=spec.repository,
