@@ -50,16 +50,14 @@ def tiles_per_second(
 
 def seconds_to_finish(running: subprocess.Popen[bytes], in_pauses: Callable[[], None] | None) -> float:
     """A shared machine's speed drifts within a minute, so what a run is compared with takes turns with it."""
-    seconds = 0.0
+    start, paused = time.perf_counter(), 0.0
     while running.returncode is None:
-        start = time.perf_counter()
         with suppress(subprocess.TimeoutExpired):
             running.wait(TURN_S if in_pauses else None)
-        with suspended(running.pid):
-            seconds += time.perf_counter() - start
-            if in_pauses:
-                in_pauses()
-    return seconds
+        if in_pauses:
+            with suspended(running.pid):
+                paused += timeit.timeit(in_pauses, number=1)
+    return time.perf_counter() - start - paused
 
 
 @contextmanager
@@ -69,6 +67,8 @@ def suspended(pid: int) -> Iterator[None]:
             for process in (root := psutil.Process(pid), *root.children(recursive=True)):
                 process.suspend()
                 stack.callback(process.resume)
+                if process.name() == "tritonserver":  # It gives up on a model that has not woken before it.
+                    stack.callback(time.sleep, 0.05)
         yield
 
 

@@ -52,6 +52,16 @@ def test_batches_are_spread_and_a_killed_server_changes_nothing(idle, long_slide
         assert one.process.poll() is not None
 
 
+def test_a_server_that_loses_a_models_process_stops_so_that_it_can_be_restarted(idle, long_slide, expected, tmp_path):
+    with Triton(idle, tmp_path) as triton, Scorer(triton.address) as scorer, ThreadPoolExecutor() as pool:
+        engine = next(each for each in triton.server().children() if "backbone_0_0" in each.cmdline())
+        scoring = pool.submit(scorer.score, long_slide, progress=once(engine.kill))
+        assert triton.process.wait(60) == 1
+        triton.start()
+        assert_same(scoring.result(), expected)
+    assert "process has died" in triton.log.read_text()
+
+
 def test_a_server_that_hangs_is_left(idle, idle_server, long_slide, expected, tmp_path, monkeypatch):
     monkeypatch.setattr(endpoint, "METADATA_TIMEOUT_S", 1)
     monkeypatch.setattr(endpoint, "CHECK_S", 0.2)

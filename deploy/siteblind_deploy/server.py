@@ -20,6 +20,7 @@ from siteblind_deploy.engines.selection import select_engine
 from siteblind_deploy.installation import lay_out_backends, triton_binary, triton_environment
 from siteblind_deploy.staging import stage_repository
 from siteblind_deploy.warden import guarded, scratch_folder, unlink_shared_memory
+from siteblind_deploy.watchdog import watched
 
 START_TIMEOUT_S = 1800
 DRAIN_S = 30
@@ -76,7 +77,8 @@ def local_triton(
             if not shared and len(new := _backend_folders() - earlier) == 1:
                 with suppress(OSError):
                     new.pop().rmdir()
-            yield Triton("{}:{}".format(*reached_at), chosen.engine, process)
+            with watched(process.pid):
+                yield Triton("{}:{}".format(*reached_at), chosen.engine, process)
 
 
 def _backend_folders() -> set[Path]:

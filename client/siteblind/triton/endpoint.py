@@ -21,7 +21,8 @@ METADATA_TIMEOUT_S = 10
 INFERENCE_TIMEOUT_S = 1800
 """Long enough for a queue of the largest encoder on a CPU. A dead peer is noticed sooner, by the checks."""
 PASSING = {f"StatusCode.{name}" for name in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED", "NOT_FOUND")}
-RESTARTED = ("shared memory", contract.OTHER_INSTANCE)
+RESTARTED = ("shared memory", contract.OTHER_INSTANCE, "is not healthy")
+"""The last is said of a model's process that has died, upon which `serve` stops."""
 QUEUE_FULL = "Exceeds maximum queue size"
 
 CHANNEL_OPTIONS = [
