@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 
 from siteblind import SlideError
 from siteblind.card import Tiling
+from siteblind.slides.slide import open_slide
+from siteblind.slides.source import Box, DamageError
 from siteblind.tiler import process
 from siteblind.tiler.job import Batching, TilingJob
 from tests.dicom import write_dicom
@@ -48,6 +50,19 @@ def test_a_damaged_tile_is_skipped_and_counted_until_there_are_too_many(tmp_path
     assert all((tile == sound[corner]).all() for corner, tile in tiles.items())
     with pytest.raises(SlideError, match="damaged"):
         tiled(spoil(path, [1, 2]))
+
+
+def test_a_coarse_tile_that_is_missing_over_tissue_is_damage_and_elsewhere_glass(tmp_path):
+    tile, options = PIXELS[:256, :256], {"dtype": np.uint8, "tile": (256, 256), "compression": "zlib", "metadata": None}
+    with tifffile.TiffWriter(tmp_path / "a.svs") as tiff:
+        tiff.write(iter([tile, tile, None, None] * 2), shape=(512, 1024, 3), description="Aperio Image\n", **options)
+        tiff.write(iter([tile, tile]), shape=(256, 512, 3), description="Aperio Image\n", **options)
+    with tifffile.TiffFile(tmp_path / "a.svs", mode="r+") as tiff:
+        tiff.pages[1].tags["TileByteCounts"].overwrite((0, 0))
+    with open_slide(tmp_path / "a.svs", 0.5) as slide:
+        assert (slide.source.read(1, Box(256, 0, 256, 256)) == 255).all()
+        with pytest.raises(DamageError, match="missing"):
+            slide.source.read(1, Box(0, 0, 256, 256))
 
 
 @pytest.mark.parametrize("share", [0, 0.001, 0.3, 0.97])

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -50,22 +50,29 @@ class _Image:
         expected = np.array(base.size.to_tuple()) * (other.width / own.width, other.height / own.height)
         return bool(np.allclose(self.size.to_tuple(), expected, rtol=SAME_EXTENT, atol=1))
 
+    def _frame_finder(self, z: float, light: str) -> Callable[[int, int], int]:
+        """From a column and a row to the index of their frame, which is negative if there is none."""
+        if self.about.tile_type != TileType.FULL:
+            return lambda column, row: int(self.index.get_frame_index(Point(column, row), z, light))
+        first, columns = int(self.index.get_frame_index(Point(0, 0), z, light)), int(self.index.tiled_size.width)
+        return lambda column, row: first + row * columns + column  # The library works out the plane anew each time.
+
     def level(self, z: float, light: str) -> StoredLevel:
         parts, about, syntax = self._parts, self.about, self._parts[0].transfer_syntax
         reducing = _reducing_decoder(syntax, about.photometric_interpretation)
         codec = Codec.create(
             syntax, about.samples_per_pixel, about.bits, about.tile_size, about.photometric_interpretation
         )
-        offsets, index_of = [part.frame_offset for part in parts], self.index.get_frame_index
+        offsets, index_of = [part.frame_offset for part in parts], self._frame_finder(z, light)
 
         def decode(column: int, row: int, reduction: int) -> Pixels | None:
-            if (index := index_of(Point(column, row), z, light)) < 0:
+            if (index := index_of(column, row)) < 0:
                 return None
             frame = parts[bisect_right(offsets, index) - 1].read_frame(index)
             return reducing(frame, reduction) if reducing else np.asarray(codec.decoder.decode(frame))
 
         def expect(tiles: Iterable[tuple[int, int]]) -> None:
-            indices = [index_of(Point(*tile), z, light) for tile in tiles]
+            indices = [index_of(*tile) for tile in tiles]
             for part in parts:
                 part.expect(indices)
 

@@ -18,7 +18,7 @@ from siteblind.aliases import Pixels
 from siteblind.errors import SlideError
 from siteblind.slides.jpeg import decode_jpeg
 from siteblind.slides.jpeg2000 import decode_jpeg2000
-from siteblind.slides.source import NOT_BRIGHTFIELD, TRUNCATED, Box, decoding, on_white
+from siteblind.slides.source import NOT_BRIGHTFIELD, TRUNCATED, Box, DamageError, decoding, on_white
 from siteblind.slides.stored_tiles import Decoder, Pyramid, StoredLevel
 from siteblind.slides.tiff_metadata import tiff_metadata
 
@@ -38,7 +38,8 @@ class TiffSource:
             stacks = _plane_stacks(self._tiff, series)
             plane = len(stacks[0]) // 2
             pages = [stack[plane] for stack in stacks if len(stack) == len(stacks[0])]
-            self._pyramid = Pyramid(path, [_stored_level(page, self._tiff.filehandle.fileno()) for page in pages])
+            file = self._tiff.filehandle.fileno()
+            self._pyramid = Pyramid(path, [_stored_level(page, pages[0], file) for page in pages])
             self.metadata = tiff_metadata(self._tiff, series)._replace(focal_plane=plane, focal_planes=len(stacks[0]))
         self.levels, self._profile = self._pyramid.levels, pages[0].keyframe.iccprofile
 
@@ -85,7 +86,7 @@ def _plane_stacks(tiff: tifffile.TiffFile, series: int) -> list[list[Any]]:
     return [[page for page in tiled if page.shape == shape] for shape in shapes] or [[tiff.pages.first]]
 
 
-def _stored_level(page: Any, file: int) -> StoredLevel:
+def _stored_level(page: Any, finest: Any, file: int) -> StoredLevel:
     layout, offsets, sizes = page.keyframe, page.dataoffsets, page.databytecounts
     reducing = _reducing_decoder(page)
     is_colour = layout.photometric == PHOTOMETRIC.RGB or (layout.photometric == PHOTOMETRIC.YCBCR and reducing)
@@ -105,6 +106,7 @@ def _stored_level(page: Any, file: int) -> StoredLevel:
     def decode(column: int, row: int, reduction: int) -> Pixels | None:
         indices = range(row * columns + column, len(offsets), per_sample)  # Several where colours are stored apart.
         if not sizes[indices[0]]:
+            _require_unscanned(finest, layout, column, row)
             return None
         parts = [os.pread(file, sizes[index], offsets[index]) for index in indices]
         if reducing:
@@ -113,6 +115,20 @@ def _stored_level(page: Any, file: int) -> StoredLevel:
         return _opaque(np.concatenate(planes, axis=2), layout)
 
     return StoredLevel(width, height, tile_width, tile_height, reducing is not None, decode)
+
+
+def _require_unscanned(finest: Any, layout: Any, column: int, row: int) -> None:
+    """Some Aperio slides lack a tile of a coarse level over tissue, which must not pass for glass."""
+    base = finest.keyframe
+    if not (base.is_tiled and layout.is_tiled):
+        return
+    ratio, columns = base.imagewidth / layout.imagewidth, -(-base.imagewidth // base.tilewidth)
+    left, right = (
+        min(round(edge * layout.tilewidth * ratio / base.tilewidth), columns) for edge in (column, column + 1)
+    )
+    top, bottom = (round(edge * layout.tilelength * ratio / base.tilelength) for edge in (row, row + 1))
+    if any(any(finest.databytecounts[y * columns + left : y * columns + right]) for y in range(top, bottom)):
+        raise DamageError("A stored tile is missing; export the slide again.")
 
 
 def _reducing_decoder(page: Any) -> Decoder | None:
