@@ -32,6 +32,7 @@ CODECS = {
         "YBR_FULL",
         lambda tile: imagecodecs.jpeg2k_encode(ycbcr(tile), codecformat="j2k", reversible=True, mct=False),
     ),
+    "htj2k": (uid.HTJ2KLossless, "YBR_RCT", lambda tile: imagecodecs.htj2k_encode(tile, rgb=True, reversible=True)),
     "jpeg-ls": (uid.JPEGLSLossless, "RGB", lambda tile: imagecodecs.jpegls_encode(tile)),
 }
 

@@ -68,6 +68,11 @@ def test_any_other_stream_is_decoded_whole_and_resampled(options):
     assert np.array_equal(decode_jpeg2000(stream, 4, is_ycbcr=False), resample(by_pillow(stream, 0), (64, 64)))
 
 
+def test_a_high_throughput_stream_is_reduced_as_openjph_reduces_it():
+    stream = imagecodecs.htj2k_encode(PIXELS, rgb=True, reversible=True)
+    assert np.array_equal(decode_jpeg2000(stream, 4, is_ycbcr=False), imagecodecs.htj2k_decode(stream, skipres=2))
+
+
 def test_a_stream_with_few_resolutions_is_resampled_the_rest_of_the_way():
     stream = encoded(num_resolutions=2)
     assert np.array_equal(decode_jpeg2000(stream, 8, is_ycbcr=False), resample(by_pillow(stream, 1), (32, 32)))

@@ -1,5 +1,6 @@
 from concurrent.futures import Future
 
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given
@@ -95,3 +96,17 @@ def test_read_ahead_is_bounded_and_keeps_the_order():
     for expected, item in enumerate(in_order(submit, range(20), window=3)):
         assert item == expected
         assert len(submitted) == min(item + 3, 20)
+
+
+def area_weights(before, after):
+    edges = np.arange(after)[:, None] * before / after
+    return np.diff(np.clip((np.arange(before + 1) - edges) * after / before, 0, 1))
+
+
+@given(sides=st.tuples(*[st.tuples(st.integers(1, 600), st.integers(1, 600)).map(sorted)] * 2))
+def test_resampling_is_the_mean_of_each_area_to_within_rounding(sides):
+    (height, rows), (width, columns) = sides
+    pixels = np.random.default_rng(0).integers(256, size=(rows, columns + 5, 3), dtype=np.uint8)[:, :columns]
+    exact = area_weights(rows, height) @ pixels.transpose(2, 0, 1) @ area_weights(columns, width).T
+    assert np.abs(resample(pixels, (width, height)) - exact.transpose(1, 2, 0)).max() < 0.8
+    assert not cv2.ipp.useIPP_NotExact()

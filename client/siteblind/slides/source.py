@@ -76,7 +76,13 @@ class FetchingSource(Protocol):
 
 def resample(pixels: Pixels, size: tuple[int, int]) -> Pixels:
     """The one filter of training and serving: another one moves the embeddings."""
-    return np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), dtype=np.uint8)
+    # On x86, IPP computes the same mean two to three times as fast, and only rounds halves otherwise.
+    earlier = cv2.ipp.useIPP_NotExact()  # Each thread has its own setting.
+    cv2.ipp.setUseIPP_NotExact(True)
+    try:
+        return np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), dtype=np.uint8)
+    finally:
+        cv2.ipp.setUseIPP_NotExact(earlier)
 
 
 def on_white(image: Image.Image) -> Pixels:
