@@ -44,7 +44,10 @@ def stored(orthanc, monkeypatch):
     return store
 
 
-@pytest.mark.parametrize(("number", "codec"), list(enumerate(CODECS)))
+KNOWN_TO_ORTHANC = [codec for codec in CODECS if codec != "htj2k"]
+
+
+@pytest.mark.parametrize(("number", "codec"), list(enumerate(KNOWN_TO_ORTHANC)))
 def test_frames_come_as_stored_in_every_encoding(stored, tmp_path, number, codec):
     files = write_dicom(tmp_path, tissue(3, 2), codec, series=f"1.3.{number}", parts=2, missing=[(5, 3)])
     series = stored(files)
