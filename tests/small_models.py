@@ -17,9 +17,9 @@ def randomised(model):
     return model.eval().requires_grad_(False)
 
 
-def timm_folder(folder):
-    arguments = {"embed_dim": 48, "depth": 1, "patch_size": 8, "img_size": 64, "global_pool": "avg"}
-    pretrained = {"input_size": [3, 64, 64], "mean": [0.7] * 3, "std": [0.2] * 3}
+def timm_folder(folder, embed_dim=48, img_size=64):
+    arguments = {"embed_dim": embed_dim, "depth": 1, "patch_size": 8, "img_size": img_size, "global_pool": "avg"}
+    pretrained = {"input_size": [3, img_size, img_size], "mean": [0.7] * 3, "std": [0.2] * 3}
     folder.mkdir(parents=True)
     config = {"architecture": "vit_tiny_patch16_224", "model_args": arguments, "pretrained_cfg": pretrained}
     (folder / "config.json").write_text(json.dumps(config))

@@ -1,0 +1,109 @@
+"""Stores a small example of every format, using only the installed release's commands.
+
+Run it once for each release: `python -m tests.released.write_fixtures`. The encoder has random weights and the slides
+are drawn, so that the files stay small and hold nobody's data.
+"""
+
+import os
+import shutil
+import tarfile
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+from siteblind_deploy.engines.probe import probe_tiles
+from tests.dicom import write_dicom
+from tests.services import Gateway, Orthanc, Triton, storescu
+from tests.small_models import timm_folder
+from tests.support import glass, mosaic, run, wait_until, write_svs
+
+SLIDES = Path("/tmp/siteblind-released")
+"""Results record a digest of each slide's path, so the slides are scored at a known one."""
+MODIFIED = 1_700_000_000
+MPP, TILE_PX = 2, 64
+
+
+def strip(seed, dense=False):
+    """Six tiles in a row."""
+    return mosaic(probe_tiles(TILE_PX, 18, seed)[12:] if dense else probe_tiles(TILE_PX, 18, seed)[1:7], 6)
+
+
+def write_slides():
+    write_svs(SLIDES / "scored.svs", strip(99, dense=True), MPP, compression="jpeg")
+    write_svs(SLIDES / "glass.svs", glass(128, 64), MPP, compression="jpeg")
+    write_svs(SLIDES / "unscaled.svs", strip(98), None, compression="jpeg")
+    for path in SLIDES.iterdir():
+        os.utime(path, (MODIFIED, MODIFIED))
+
+
+def write_model(out, work):
+    encoder = timm_folder(out / "encoder", embed_dim=12, img_size=32)
+    rows = [
+        f"{write_svs(work / f'{n}.svs', strip(n, n % 2), MPP).name},{'north' if n < 6 else 'south'},{'ab'[n % 2]}"
+        for n in range(12)
+    ]
+    (work / "slides.csv").write_text("\n".join(["path,site,label", *rows]))
+    tiling = ["--tile-px", TILE_PX, "--tile-mpp", MPP, "--engine", "onnxruntime"]
+    run("embed", work / "slides.csv", "--encoder", encoder, *tiling, "--out", work / "features")
+    shutil.copytree(work / "features", out / "features", ignore=shutil.ignore_patterns("parts"))
+    cohort = [out / "features/cohort.csv", "--features", out / "features", "--steps", 20, "--width", 4]
+    run("train", *cohort, "--out", out / "model", "--name", "released")
+    run("export", out / "model", "--out", out / "repository", "--engine", "onnxruntime")
+    run("evaluate", *cohort, "--folds", 2, "--out", work / "audit")
+    (out / "audit").mkdir()
+    shutil.copy(work / "audit/report.json", out / "audit")
+
+
+def write_gateway_state(out, work, triton):
+    """Jobs 1.2.1 to 1.2.7 end as delivered, failed, undelivered, three being scored, and queued."""
+
+    def send(series, mpp=MPP):
+        files = write_dicom(work / series, strip(int(series[-1])), "jpeg", (mpp, mpp), series)
+        storescu(orthanc.gateway_port, files, "-xy").check_returncode()
+
+    def reach(series, state):
+        wait_until(lambda: [job.state for job in gateway.jobs(series)] == [state])
+
+    with Orthanc(work) as orthanc:
+        settings = {
+            "dicom": {"port": orthanc.gateway_port},
+            "pacs": {"main": {"dicom": orthanc.peer, "senders": ["SCANNER"]}},
+            "models": {"skin": {"servers": triton.address}},
+            "rules": [{"model": "skin", "stain": "*eosin*", "site": "north"}],
+            "intake": {"patience_s": 1},
+            "retention": {"unscored_days": 36_500, "results_days": 36_500},
+        }
+        with Gateway(work, settings) as gateway:
+            for series, mpp in (("1.2.1", MPP), ("1.2.2", 4 * MPP)):
+                send(series, mpp)
+                reach(series, "delivered")
+            orthanc.kill()
+            send("1.2.3")
+            reach("1.2.3", "delivering")
+            triton.server().suspend()
+            for series in ("1.2.4", "1.2.5", "1.2.6"):
+                send(series)
+                reach(series, "scoring")
+            send("1.2.7")
+            reach("1.2.7", "queued")
+    run("jobs", "retry", "1.2.2", "--state", gateway.state)  # With no gateway running, the request waits too.
+    run("jobs", "audit", "--state", gateway.state, "--out", out / "gateway-audit.csv")
+    shutil.copy(gateway.config, out / "gateway.toml")
+    with tarfile.open(out / "gateway-state.tar.xz", "w:xz") as archive:
+        archive.add(gateway.state, "state")
+
+
+def main():
+    out = Path(__file__).with_name(version("siteblind"))
+    with tempfile.TemporaryDirectory() as name:
+        work = Path(name)
+        write_model(out, work)
+        write_slides()
+        with Triton(out / "repository", work) as triton:
+            run("score", SLIDES, "--server", triton.address, "--out", out / "results", check=False)
+            shutil.move(SLIDES, out / "slides")
+            write_gateway_state(out, work, triton)
+
+
+if __name__ == "__main__":
+    main()
