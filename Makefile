@@ -13,6 +13,8 @@ demo: .venv/installed $(filter $(DEMO_SLIDE),$(SLIDES))
 test: .venv/installed $(DEMO_SLIDE)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/deptry client training deploy
 	$(BIN)/mypy
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
@@ -28,7 +30,7 @@ endurance: .venv/installed $(DEMO_SLIDE)
 
 # Installs and downloads nothing, so that it runs on a GPU machine without internet.
 gpu:
-	$(GPU_PYTHON) -m pytest tests/test_gpu.py
+	$(GPU_PYTHON) -m pytest tests/deploy/engines/test_gpu.py
 	$(GPU_PYTHON) -m benchmarks.whole_runs --gpu
 
 $(PEER)/installed:

@@ -5,8 +5,8 @@ from collections import Counter
 from pathlib import Path
 
 from siteblind_training import cached_repository
-from tests.fault_run import fault_run
-from tests.test_pacs_objects import content
+from tests.support.dicom import content
+from tests.support.fault_run import fault_run
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:

@@ -10,11 +10,11 @@ import pydicom
 
 from benchmarks.slides import slide
 from siteblind import ResultFolder
-from siteblind.pipeline import usable_cores
+from siteblind._util.concurrency import usable_cores
 from siteblind_deploy import local_triton
 from siteblind_training import cached_repository
-from tests.services import Gateway, Orthanc, metric, storescu
-from tests.support import run, wait_until
+from tests.support.programs import run, wait_until
+from tests.support.services import Gateway, Orthanc, metric, storescu
 
 
 def copy_as(series: str, source: Path, folder: Path) -> list[Path]:

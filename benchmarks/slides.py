@@ -12,9 +12,10 @@ from pydicom.dataset import FileMetaDataset
 from pydicom.encaps import encapsulate
 from pydicom.uid import JPEGBaseline8Bit
 
-from siteblind.aliases import Pixels
-from tests.dicom import header, item
-from tests.support import APERIO_JPEG2000, GLASS, ROOT, read_whole, tissue
+from siteblind.types import Pixels
+from tests.support.dicom import header, item
+from tests.support.programs import ROOT
+from tests.support.slides import APERIO_JPEG2000, GLASS, read_whole, tissue
 
 FOLDER = ROOT / ".benchmark"
 TILE = 240

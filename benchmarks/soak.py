@@ -16,9 +16,9 @@ from benchmarks.gateway import copy_as
 from benchmarks.slides import slide
 from siteblind import ResultFolder, Scorer
 from siteblind_training import cached_repository
-from tests.idle_model import idle_repository
-from tests.services import Gateway, Orthanc, Triton, metric, storescu
-from tests.support import run, wait_until
+from tests.support.idle_model import idle_repository
+from tests.support.programs import run, wait_until
+from tests.support.services import Gateway, Orthanc, Triton, metric, storescu
 
 SIDE = 6144
 REPORTS = 10

@@ -18,7 +18,7 @@ from PIL import Image
 
 from benchmarks.slides import FORMATS, slide
 from siteblind import ResultFolder
-from siteblind.card import Tiling
+from siteblind.model.card import Tiling
 from siteblind.slides.slide import open_slide
 from siteblind.slides.source import Box
 from siteblind.tiler.job import Batching, TilingJob
@@ -27,8 +27,8 @@ from siteblind.triton import contract, shared_memory
 from siteblind.triton.connection import Connection
 from siteblind_deploy import local_triton
 from siteblind_training import cached_repository
-from tests.idle_model import idle_repository, idle_triton
-from tests.support import PROGRAM, ROOT
+from tests.support.idle_model import idle_repository, idle_triton
+from tests.support.programs import PROGRAM, ROOT
 
 SIZE = (224, 224)
 

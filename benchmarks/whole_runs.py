@@ -18,11 +18,12 @@ from safetensors.torch import save_file
 
 from benchmarks.slides import FOLDER, FORMATS, slide
 from siteblind.triton import contract
+from siteblind.triton.engines import GPU_ENGINES
 from siteblind.triton.repository import graph_path
 from siteblind_deploy import local_triton
-from siteblind_deploy.engines.catalogue import load_engine
-from siteblind_deploy.engines.probe import probe_tiles
+from siteblind_deploy.engines.loading import load_engine
 from siteblind_deploy.engines.selection import select_engine
+from siteblind_deploy.engines.synthetic_tiles import synthetic_tiles
 from siteblind_training.export.backbone import export_backbone
 from siteblind_training.export.repository import cached_backbone_repository
 
@@ -88,7 +89,7 @@ def peer(python: str, script: str, path: Path, name: str, arguments: dict[str, o
 class EngineAlone:
     def __init__(self, repository: Path, name: str) -> None:
         self._engine, self._seconds = load_engine(name, graph_path(repository, contract.BACKBONE)), []
-        self._tiles = np.resize(probe_tiles(224), (8192 if name in contract.GPU_ENGINES else 256, 224, 224, 3))
+        self._tiles = np.resize(synthetic_tiles(224), (8192 if name in GPU_ENGINES else 256, 224, 224, 3))
         self._engine.run(self._tiles[:32])
 
     def sample(self) -> None:

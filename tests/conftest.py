@@ -7,8 +7,9 @@ from hypothesis import settings
 
 from siteblind_deploy import local_triton
 from siteblind_training import cached_repository
-from tests.idle_model import idle_repository, idle_triton
-from tests.support import ROOT, need, tissue, write_svs
+from tests.support.idle_model import idle_repository, idle_triton
+from tests.support.programs import ROOT, need
+from tests.support.slides import tissue, write_svs
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")

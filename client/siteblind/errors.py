@@ -1,4 +1,7 @@
-"""Errors that a user can act on. Each message is one line with the cause and the remedy."""
+"""Errors that a user can act on. Each message is one line with the cause and the remedy.
+
+A message names a setting as a Python keyword in backticks, such as `mpp=`. The command line shows it as its own option.
+"""
 
 
 class SiteblindError(Exception):
@@ -21,7 +24,7 @@ class ScaleError(SlideError):
         return super().__str__()
 
     def __str__(self) -> str:
-        return f"{self.cause}; give its µm per pixel with --mpp."
+        return f"{self.cause}; give its µm per pixel with `mpp=`."
 
 
 class DecoderError(SlideError):
@@ -41,7 +44,7 @@ class ServerError(SiteblindError):
 
 
 class ServerOutageError(ServerError, OutageError):
-    pass
+    """Triton is down or overloaded."""
 
 
 class PacsError(SiteblindError):
@@ -49,7 +52,7 @@ class PacsError(SiteblindError):
 
 
 class PacsOutageError(PacsError, OutageError):
-    pass
+    """The PACS is down, busy or refuses the credentials."""
 
 
 class ModelError(SiteblindError):

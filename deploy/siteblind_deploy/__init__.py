@@ -1,14 +1,9 @@
-"""Starts Triton, and holds the engines that run inside it."""
+"""The serving half: it starts Triton, and holds the engines that run inside it."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from siteblind.lazy import lazy_exports
-from siteblind.telemetry import switch_off_telemetry
-
-if TYPE_CHECKING:
-    from siteblind_deploy.server import local_triton
+from siteblind._util.privacy import switch_off_telemetry
 
 switch_off_telemetry()
 
-__all__ = ["local_triton"]
-__getattr__ = lazy_exports(__name__, local_triton="server")
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

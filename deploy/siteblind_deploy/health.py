@@ -3,7 +3,9 @@
 import sys
 import urllib.request
 
-from siteblind.triton.contract import GATEWAY_METRICS_PORT, LOOPBACK, METRICS_PORT
+from siteblind._util.listening import LOOPBACK
+from siteblind.gateway.ports import GATEWAY_METRICS_PORT
+from siteblind.triton.contract import METRICS_PORT
 
 URLS = (f"http://{LOOPBACK}:{GATEWAY_METRICS_PORT}/healthz", f"http://{LOOPBACK}:{METRICS_PORT}/metrics")
 

@@ -11,11 +11,12 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from siteblind_deploy.engines.probe import probe_tiles
-from tests.dicom import write_dicom
-from tests.services import Gateway, Orthanc, Triton, storescu
-from tests.small_models import timm_folder
-from tests.support import glass, mosaic, run, wait_until, write_svs
+from siteblind_deploy.engines.synthetic_tiles import synthetic_tiles
+from tests.support.dicom import write_dicom
+from tests.support.programs import run, wait_until
+from tests.support.services import Gateway, Orthanc, Triton, storescu
+from tests.support.slides import glass, mosaic, write_svs
+from tests.support.small_models import timm_folder
 
 SLIDES = Path("/tmp/siteblind-released")
 """Results record a digest of each slide's path, so the slides are scored at a known one."""
@@ -25,7 +26,7 @@ MPP, TILE_PX = 2, 64
 
 def strip(seed, dense=False):
     """Six tiles in a row."""
-    return mosaic(probe_tiles(TILE_PX, 18, seed)[12:] if dense else probe_tiles(TILE_PX, 18, seed)[1:7], 6)
+    return mosaic(synthetic_tiles(TILE_PX, 18, seed)[12:] if dense else synthetic_tiles(TILE_PX, 18, seed)[1:7], 6)
 
 
 def write_slides():
@@ -55,7 +56,7 @@ def write_model(out, work):
 
 
 def write_gateway_state(out, work, triton):
-    """Jobs 1.2.1 to 1.2.7 end as delivered, failed, undelivered, three being scored, and queued."""
+    """JobQueue 1.2.1 to 1.2.7 end as delivered, failed, undelivered, three being scored, and queued."""
 
     def send(series, mpp=MPP):
         files = write_dicom(work / series, strip(int(series[-1])), "jpeg", (mpp, mpp), series)

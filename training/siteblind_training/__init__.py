@@ -1,14 +1,9 @@
-"""The offline half: cohorts, encoders, the adaptor and its export."""
+"""The offline half: it embeds cohorts, trains and audits the adaptor, and exports the model."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from siteblind.lazy import lazy_exports
-from siteblind.telemetry import switch_off_telemetry
-
-if TYPE_CHECKING:
-    from siteblind_training.export.repository import cached_repository, export_repository
+from siteblind._util.privacy import switch_off_telemetry
 
 switch_off_telemetry()
 
-__all__ = ["cached_repository", "export_repository"]
-__getattr__ = lazy_exports(__name__, cached_repository="export.repository", export_repository="export.repository")
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from siteblind.card import ModelCard
+from siteblind._util.files import atomic_files, file_sha256
 from siteblind.errors import ModelError
-from siteblind.files import atomic_files, file_sha256
+from siteblind.model.card import ModelCard
 
 ADAPTOR_FILE = "adaptor.onnx"
 CARD_FILE = "card.json"

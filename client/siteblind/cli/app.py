@@ -1,12 +1,15 @@
 """The `siteblind` program."""
 
+import os
 import signal
 import sys
-from collections.abc import Callable
+from importlib import import_module
 
 from cyclopts import App, Parameter
 
-from siteblind.cli import cohorts, hospital, jobs, offline, online, tuning
+from siteblind._util.privacy import silence_libraries
+from siteblind.cli import jobs
+from siteblind.cli._terminal import show_log, with_flags
 from siteblind.errors import SiteblindError
 
 app = App(
@@ -15,30 +18,21 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-COMMANDS: tuple[Callable[..., None], ...] = (
-    online.score,
-    online.serve,
-    hospital.gateway,
-    cohorts.embed,
-    offline.train,
-    offline.evaluate,
-    offline.export,
-    tuning.calibrate,
-    tuning.plan,
-    cohorts.encoders,
-    cohorts.tcga_cohort,
-)
-for order, command in enumerate(COMMANDS):
-    app.command(sort_key=order)(command)
+COMMANDS = "score serve gateway embed train evaluate export calibrate plan encoders tcga_cohort"
+for order, name in enumerate(COMMANDS.split()):
+    app.command(sort_key=order)(getattr(import_module(f"siteblind.cli.{name}"), name))
 app.command(jobs.app)
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Unwind, so that clean-up runs.
+    os.environ["PROMETHEUS_DISABLE_CREATED_SERIES"] = "True"
+    silence_libraries()
+    show_log()
     try:
         app()
     except SiteblindError as error:
-        sys.exit(f"error: {error}")
+        sys.exit(f"error: {with_flags(str(error))}")
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         sys.exit(f"error: {place}{error.strerror or error}; check the path, its permissions and the free space.")

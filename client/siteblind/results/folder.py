@@ -1,16 +1,22 @@
 """A folder of results."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from siteblind.errors import SiteblindError
-from siteblind.files import atomic_files, sweep_parts, write_text
+from pydantic import TypeAdapter, ValidationError
+
+from siteblind._util.files import atomic_files, sweep_parts, write_text
 from siteblind.results.geojson import write_geojson
 from siteblind.results.hdf5 import stored_source_id, write_hdf5
-from siteblind.results.heatmap import write_heatmap
+from siteblind.results.heatmap import HEATMAP_SUFFIX, heatmap_page
 from siteblind.results.previews import PREVIEW_FOLDER, PREVIEW_SUFFIXES, write_previews
-from siteblind.results.record import SlideRecord, SlideResult
+from siteblind.results.record import RecordHeader, SlideRecord
+from siteblind.results.result import ScoredResult, SlideResult
 from siteblind.results.summary import write_summary
-from siteblind.slides.discovery import HEATMAP_SUFFIX
+from siteblind.status import Status
+
+RECORD: TypeAdapter[SlideRecord] = TypeAdapter(SlideRecord)
 
 
 class ResultFolder:
@@ -21,24 +27,24 @@ class ResultFolder:
 
     def write(self, result: SlideResult) -> SlideRecord:
         """Replace this slide's earlier result, never another's. Returns the record under the name that it got."""
-        record = result.record.model_copy(update={"name": self._name_for(result.record)})
-        files = self._files(record.name)
-        if result.tiles is None or result.pictures is None or record.geometry is None:
+        record: Any = result.record.model_copy(update={"name": self._name_for(result.record)})
+        result, files = replace(result, record=record), self._files(record.name)
+        if not isinstance(result, ScoredResult):
             for stale in reversed(files):
                 stale.unlink(missing_ok=True)
             write_text(files[-1], record.to_json())
-            return record
+            return result.record
         (self.path / PREVIEW_FOLDER).mkdir(exist_ok=True)
         with atomic_files(*files) as (hdf5, geojson, heatmap, *previews, json):
-            write_hdf5(hdf5, record, record.geometry, result.tiles)
-            write_geojson(geojson, record, record.geometry, result.tiles)
-            write_heatmap(heatmap, record, record.geometry, result.tiles, result.pictures.overview)
-            write_previews(previews, record.geometry, result.tiles, result.pictures)
+            write_hdf5(hdf5, result)
+            write_geojson(geojson, result)
+            heatmap_page(result).save(heatmap, "PNG", compress_level=1)
+            write_previews(previews, result)
             json.write_text(record.to_json(), encoding="utf-8")
-        return record
+        return result.record
 
-    def finished(self, wanted: SlideRecord) -> SlideRecord | None:
-        """The result that this slide, model and settings gave earlier, if it is whole. Failures are tried again."""
+    def finished(self, wanted: RecordHeader) -> SlideRecord | None:
+        """Return the earlier result of this slide, model and settings if it is whole. A failure does not count."""
         files = self._files(self._name_for(wanted))
         earlier = _read_record(files[-1])
         if earlier is None or (earlier.model, earlier.provenance.inputs_id) != (
@@ -46,7 +52,9 @@ class ResultFolder:
             wanted.provenance.inputs_id,
         ):
             return None
-        is_whole = earlier.status == "no_tissue" or (earlier.status == "scored" and all(map(Path.exists, files)))
+        is_whole = earlier.status == Status.NO_TISSUE or (
+            earlier.status == Status.SCORED and all(map(Path.exists, files))
+        )
         return earlier if is_whole else None
 
     def records(self) -> list[SlideRecord]:
@@ -57,12 +65,12 @@ class ResultFolder:
         write_summary(self.path, self.records())
 
     def _files(self, name: str) -> list[Path]:
-        """In the order of writing. The first names its slide, should a run be killed; the last vouches for the rest."""
+        """List a result's files in the order of writing. The HDF5 file names its slide, and the JSON is last."""
         previews = [f"{PREVIEW_FOLDER}/{name}{suffix}" for suffix in PREVIEW_SUFFIXES]
         names = [f"{name}.h5", f"{name}.geojson", f"{name}{HEATMAP_SUFFIX}", *previews, f"{name}.json"]
         return [self.path / name for name in names]
 
-    def _name_for(self, record: SlideRecord) -> str:
+    def _name_for(self, record: RecordHeader) -> str:
         source = record.provenance.source_id
         distinct = f"{record.name}-{source[:8]}"
         # Anything else under the plain name is another slide's result, or the user's own annotations or features.
@@ -75,8 +83,13 @@ class ResultFolder:
         return earlier.provenance.source_id if earlier else stored_source_id(files[0])
 
 
+def is_result_picture(path: Path) -> bool:
+    """Tell whether we wrote this picture, so that a search for slides can pass over it."""
+    return path.name.endswith((HEATMAP_SUFFIX, *PREVIEW_SUFFIXES))
+
+
 def _read_record(path: Path) -> SlideRecord | None:
     try:
-        return SlideRecord.parse(path.read_bytes(), path, SiteblindError)
-    except (FileNotFoundError, SiteblindError):
+        return RECORD.validate_json(path.read_bytes())
+    except (FileNotFoundError, ValidationError):
         return None

@@ -5,16 +5,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from siteblind.results.palette import class_colours
-from siteblind.results.record import SlideRecord, TileResults
+from siteblind.results.result import ScoredResult, TileResults
 from siteblind.tiler.job import Geometry
 
 
-def write_geojson(path: Path, record: SlideRecord, geometry: Geometry, tiles: TileResults) -> None:
+def write_geojson(path: Path, result: ScoredResult) -> None:
+    record = result.record
     about = json.dumps({"format_version": record.format_version, "model": record.model.model_dump()})
     with path.open("w", encoding="utf-8") as file:
         # Written a tile at a time: as one object, a large slide's features take hundreds of megabytes.
         file.write(f'{{"type":"FeatureCollection","siteblind":{about},"features":[')
-        for index, feature in enumerate(_features(record.classes, geometry, tiles)):
+        for index, feature in enumerate(_features(list(record.probabilities), record.geometry, result.tiles)):
             file.write(("," if index else "") + "\n" + json.dumps(feature, separators=(",", ":")))
         file.write("\n]}\n")
 
@@ -25,16 +26,11 @@ def _features(classes: list[str], geometry: Geometry, tiles: TileResults) -> Ite
     for (left, top), row in zip(corners.tolist(), tiles.probabilities.tolist(), strict=True):
         right, bottom = left + geometry.tile_width, top + geometry.tile_height
         best = row.index(max(row))
-        yield {
-            "type": "Feature",
-            "geometry": {
-                "type": "Polygon",
-                "coordinates": [[[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]],
-            },
-            "properties": {
-                "objectType": "tile",
-                "isLocked": True,
-                "classification": {"name": classes[best], "color": colours[best]},
-                "measurements": {name: round(value, 5) for name, value in zip(classes, row, strict=True)},
-            },
+        outline = [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
+        properties = {
+            "objectType": "tile",
+            "isLocked": True,
+            "classification": {"name": classes[best], "color": colours[best]},
+            "measurements": {name: round(value, 5) for name, value in zip(classes, row, strict=True)},
         }
+        yield {"type": "Feature", "geometry": {"type": "Polygon", "coordinates": [outline]}, "properties": properties}

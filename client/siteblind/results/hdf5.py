@@ -4,15 +4,15 @@ from pathlib import Path
 
 import h5py
 
-from siteblind.results.record import SlideRecord, TileResults
-from siteblind.tiler.job import Geometry
+from siteblind.results.result import ScoredResult
 
 FORMAT_VERSION = 1
 MPP_AT_1X = 10.0
 
 
-def write_hdf5(path: Path, record: SlideRecord, geometry: Geometry, tiles: TileResults) -> None:
-    tiling = record.provenance.tiling
+def write_hdf5(path: Path, result: ScoredResult) -> None:
+    record, tiles = result.record, result.tiles
+    geometry, tiling = record.geometry, record.provenance.tiling
     with h5py.File(path, "w") as file:
         file.attrs.update(
             format_version=FORMAT_VERSION,
@@ -22,7 +22,7 @@ def write_hdf5(path: Path, record: SlideRecord, geometry: Geometry, tiles: TileR
         )
         features = file.create_dataset("features", data=tiles.embeddings)
         features.attrs.update(name=record.name, encoder=f"{record.model.encoder}+{record.model.name}")
-        file.create_dataset("probabilities", data=tiles.probabilities).attrs["classes"] = record.classes
+        file.create_dataset("probabilities", data=tiles.probabilities).attrs["classes"] = list(record.probabilities)
         file.create_dataset("distance", data=tiles.distances)
         file.create_dataset("coords", data=tiles.coords).attrs.update(
             name=record.name,
@@ -41,7 +41,7 @@ def write_hdf5(path: Path, record: SlideRecord, geometry: Geometry, tiles: TileR
 
 
 def stored_source_id(path: Path) -> str | None:
-    """The slide that an existing file belongs to, if we wrote it."""
+    """Return the source id in an existing file, or None if we did not write it."""
     try:
         with h5py.File(path, locking=False) as file:
             return str(file.attrs["source_id"])

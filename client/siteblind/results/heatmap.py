@@ -1,16 +1,17 @@
 """`NAME.heatmap.png`: tile scores over the slide, with a legend and a scale bar."""
 
 import textwrap
-from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from siteblind.aliases import Floats, Pixels
 from siteblind.results.palette import class_colours
-from siteblind.results.record import SlideRecord, TileResults
+from siteblind.results.record import ScoredRecord, SlideRecord
+from siteblind.results.result import ScoredResult, TileResults
 from siteblind.tiler.job import Geometry
+from siteblind.types import Floats, Pixels
 
+HEATMAP_SUFFIX = ".heatmap.png"
 PICTURE_PX = 1024
 PANEL_PX = 380
 MARGIN = 20
@@ -21,13 +22,10 @@ OPACITY = 0.55
 INK = (30, 30, 30)
 
 
-def write_heatmap(path: Path, record: SlideRecord, geometry: Geometry, tiles: TileResults, overview: Pixels) -> None:
-    heatmap_page(record, geometry, tiles, overview).save(path, "PNG", compress_level=1)
-
-
-def heatmap_page(record: SlideRecord, geometry: Geometry, tiles: TileResults, overview: Pixels) -> Image.Image:
-    picture = slide_picture(overview, geometry)
-    layer = score_layer(picture.size, geometry, tiles)
+def heatmap_page(result: ScoredResult) -> Image.Image:
+    record, geometry = result.record, result.record.geometry
+    picture = slide_picture(result.pictures.overview, geometry)
+    layer = score_layer(picture.size, geometry, result.tiles)
     # Grey beneath the tiles, so that the stain does not tint the scores.
     picture.paste(Image.blend(picture.convert("L").convert("RGBA"), layer, OPACITY), mask=layer)
     panel = _panel(record, _um_per_px(geometry))
@@ -38,7 +36,7 @@ def heatmap_page(record: SlideRecord, geometry: Geometry, tiles: TileResults, ov
 
 
 def notice_page(record: SlideRecord) -> Image.Image:
-    """In place of the heatmap of a slide that has no score."""
+    """Draw the page that takes the heatmap's place for a slide without a score."""
     paragraphs = [
         f"Not scored. {record.error or 'No tissue was found.'}",
         f"Model: {record.model.name}",
@@ -52,7 +50,7 @@ def notice_page(record: SlideRecord) -> Image.Image:
 
 
 def slide_picture(overview: Pixels, geometry: Geometry) -> Image.Image:
-    """With square pixels, whatever the scan's."""
+    """Scale the overview so that its pixels are square, even if the scan's are not."""
     sides_um = (geometry.width * geometry.mpp_x, geometry.height * geometry.mpp_y)
     width, height = (max(1, round(side / _um_per_px(geometry))) for side in sides_um)
     return Image.fromarray(overview).resize((width, height), Image.Resampling.BILINEAR)
@@ -63,7 +61,7 @@ def _um_per_px(geometry: Geometry) -> float:
 
 
 def _shade(probability: Floats, colour: Floats, class_count: int) -> Pixels:
-    """White where the top class is at chance, its full colour where it is certain."""
+    """Shade from white, where the top class is at chance, to its full colour, where it is certain."""
     confidence = ((probability - 1 / class_count) / (1 - 1 / class_count)).clip(0, 1)[:, None]
     return np.asarray((255 + confidence * (colour - 255)).round(), np.uint8)
 
@@ -79,15 +77,15 @@ def score_layer(size: tuple[int, int], geometry: Geometry, tiles: TileResults) -
     return Image.fromarray(cells).resize(size, Image.Resampling.NEAREST, box=(0, 0, columns, rows))
 
 
-def _panel(record: SlideRecord, um_per_px: float) -> Image.Image:
+def _panel(record: ScoredRecord, um_per_px: float) -> Image.Image:
     caption = [
         *(["This slide is unlike the model's training data.", ""] if record.unfamiliar else []),
         *textwrap.wrap(f"Tiles: {record.tiles:,}. Model: {record.model.name}", 46),
         *textwrap.wrap(record.model.notice, 46, max_lines=12),
     ]
-    legend_end = MARGIN + CLASS_ROW_PX * len(record.classes)
+    legend_end = MARGIN + CLASS_ROW_PX * len(record.probabilities)
     panel = Image.new("RGB", (PANEL_PX, legend_end + 70 + LINE_PX * len(caption) + MARGIN), "white")
-    _draw_legend(panel, record.probabilities or {})
+    _draw_legend(panel, record.probabilities)
     _draw_scale_bar(panel, legend_end + 10, um_per_px)
     for index, line in enumerate(caption):
         _write(panel, (MARGIN, legend_end + 70 + LINE_PX * index), line)
@@ -109,7 +107,7 @@ def _draw_legend(panel: Image.Image, probabilities: dict[str, float]) -> None:
 
 
 def scale_bar_um(longest_um: float) -> float:
-    """The longest 1, 2 or 5 times a power of ten that fits."""
+    """Return the longest length that fits and is 1, 2 or 5 times a power of ten."""
     power = float(10.0 ** np.floor(np.log10(longest_um)))
     return max((step * power for step in (1, 2, 5) if step * power <= longest_um), default=power / 2)
 

@@ -7,19 +7,18 @@ import numpy as np
 from PIL import Image
 
 from siteblind.results.heatmap import score_layer, slide_picture
-from siteblind.results.record import Pictures, TileResults
-from siteblind.results.top_tiles import TOP_TILES
-from siteblind.slides.discovery import PREVIEW_MARK
-from siteblind.tiler.job import Geometry
+from siteblind.results.result import Pictures, ScoredResult
 
 PREVIEW_FOLDER = "previews"
-PREVIEW_SUFFIXES = tuple(PREVIEW_MARK + end for end in ("slide.jpg", "scores.png", "tissue.png", "tiles.jpg"))
+PREVIEW_SUFFIXES = tuple(f".preview.{end}" for end in ("slide.jpg", "scores.png", "tissue.png", "tiles.jpg"))
+TOP_TILES = 6
 TILE_PX = 128
 NOT_TISSUE = (20, 20, 20, 150)
 
 
-def write_previews(paths: Sequence[Path], geometry: Geometry, tiles: TileResults, pictures: Pictures) -> None:
+def write_previews(paths: Sequence[Path], result: ScoredResult) -> None:
     """`paths` are in the order of `PREVIEW_SUFFIXES`."""
+    geometry, tiles, pictures = result.record.geometry, result.tiles, result.pictures
     slide = slide_picture(pictures.overview, geometry)
     slide.save(paths[0], "JPEG", quality=85)
     score_layer(slide.size, geometry, tiles).save(paths[1], "PNG", compress_level=1)
@@ -30,7 +29,7 @@ def write_previews(paths: Sequence[Path], geometry: Geometry, tiles: TileResults
 
 
 def _contact_sheet(pictures: Pictures, class_count: int) -> Image.Image:
-    """A row for each class."""
+    """Lay out the top tiles with a row for each class."""
     sheet = Image.new("RGB", (TOP_TILES * TILE_PX, class_count * TILE_PX), "white")
     for row, best in pictures.top_tiles.items():
         for column, tile in enumerate(best):

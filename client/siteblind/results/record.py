@@ -1,91 +1,82 @@
-"""A slide's result. `SlideRecord` is the format of `NAME.json`."""
+"""A slide's record, which is the format of `NAME.json`."""
 
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
-from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, TypeAlias
 
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
-from siteblind.aliases import Floats, Integers, Mask, Pixels
-from siteblind.card import ModelCard, ModelIdentity, Tiling
-from siteblind.documents import Document
-from siteblind.files import short_digest
+from siteblind._util.documents import Document
+from siteblind.model.card import ModelIdentity, Tiling
+from siteblind.status import Status
 from siteblind.tiler.job import Geometry
 
 
 class Provenance(Document):
-    siteblind: str
-    created: datetime
+    siteblind: str = Field(default_factory=lambda: version("siteblind"))
+    created: datetime = Field(default_factory=lambda: datetime.now(UTC).replace(microsecond=0))
     engine: str
     tiling: Tiling
     source_id: str
-    """Tells two slides of one name apart. A digest, because a path can hold patient identifiers."""
+    """This tells two slides of one name apart. It is a digest, because a path can identify a patient."""
     inputs_id: str
-    """A digest of the slide's files and the settings, by which a rerun knows that there is nothing to do."""
-
-    @classmethod
-    def now(cls, slide: Path | str, engine: str, tiling: Tiling, inputs_id: str) -> Self:
-        """`slide` is a path, or the UID of a series."""
-        return cls(
-            siteblind=version("siteblind"),
-            created=datetime.now(UTC).replace(microsecond=0),
-            engine=engine,
-            tiling=tiling,
-            source_id=short_digest(str(slide.resolve()) if isinstance(slide, Path) else slide),
-            inputs_id=inputs_id,
-        )
+    """A rerun compares this digest of the slide's files and the settings to see whether there is work to do."""
 
 
-class SlideRecord(Document):
+KEY_ORDER = (
+    *("format_version", "name", "status", "tiles", "dropped", "probabilities", "area_mm2", "unfamiliar"),
+    *("unfamiliarity", "error", "model", "geometry", "provenance"),
+)
+
+
+class RecordHeader(Document):
+    """What is known of a slide's result before the slide is read."""
+
     format_version: Literal[1] = 1
     name: str
-    status: Literal["scored", "no_tissue", "failed"]
-    tiles: int = 0
-    dropped: dict[str, int] = Field(default_factory=dict)
-    """How many tiles each filter left out."""
-    probabilities: dict[str, float] | None = None
-    area_mm2: dict[str, float] | None = None
-    unfamiliar: bool | None = None
-    unfamiliarity: float | None = None
-    """The slide's distance from the training data, as a multiple of the model's threshold."""
-    error: str | None = None
     model: ModelIdentity
-    geometry: Geometry | None
     provenance: Provenance
 
-    @property
-    def classes(self) -> list[str]:
-        """In the order of the tiles' probabilities; empty unless the slide was scored."""
-        return list(self.probabilities or ())
+    @model_serializer(mode="wrap")
+    def _findings_first(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return dict(sorted(serialise(self).items(), key=lambda item: KEY_ORDER.index(item[0])))
 
 
-@dataclass(frozen=True)
-class TileResults:
-    """One row for each tile."""
-
-    coords: Integers
-    embeddings: Floats
-    probabilities: Floats
-    distances: Floats
-    raw_features: Floats | None
-
-
-@dataclass(frozen=True)
-class Pictures:
-    overview: Pixels
-    tissue: Mask
-    top_tiles: dict[int, Pixels]
-    """By the index of their class."""
+class ScoredRecord(RecordHeader):
+    status: Literal[Status.SCORED] = Status.SCORED
+    tiles: int
+    dropped: dict[str, int]
+    probabilities: dict[str, float]
+    """The classes are in the order of the tiles' probabilities."""
+    area_mm2: dict[str, float] | None
+    unfamiliar: bool
+    unfamiliarity: float
+    """This is the slide's distance from the training data, as a multiple of the model's threshold."""
+    error: None = None
+    geometry: Geometry
 
 
-@dataclass(frozen=True)
-class SlideResult:
-    """`tiles` and `pictures` are present when the slide was scored."""
+class _UnscoredRecord(RecordHeader):
+    """Every record has the same keys, so a slide without scores states that it has none."""
 
-    record: SlideRecord
-    tiles: TileResults | None = None
-    pictures: Pictures | None = None
-    card: ModelCard | None = None
-    """Of the version that gave this result."""
+    tiles: Literal[0] = 0
+    dropped: dict[str, int] = Field(default_factory=dict)
+    probabilities: None = None
+    area_mm2: None = None
+    unfamiliar: None = None
+    unfamiliarity: None = None
+
+
+class NoTissueRecord(_UnscoredRecord):
+    status: Literal[Status.NO_TISSUE] = Status.NO_TISSUE
+    error: None = None
+    geometry: Geometry
+
+
+class FailedRecord(_UnscoredRecord):
+    status: Literal[Status.FAILED] = Status.FAILED
+    error: str
+    geometry: None = None
+
+
+SlideRecord: TypeAlias = ScoredRecord | NoTissueRecord | FailedRecord

@@ -1,32 +1,29 @@
 """Finds the slides among the paths that a user gives."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from siteblind._util.files import short_digest
 from siteblind.errors import SiteblindError, SlideError
-from siteblind.files import short_digest
-from siteblind.slides.dicom_series import UNREADABLE, is_dicom, series_files, series_in
+from siteblind.slides.dicom.series import UNREADABLE, is_dicom, series_files, series_in
 
 SLIDE_SUFFIXES = (".svs", ".ndpi", ".vms", ".vmu", ".scn", ".mrxs", ".bif", ".svslide", ".czi", ".avs")
 TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".qptiff")
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
 UNSUPPORTED_SUFFIXES = (".isyntax", ".i2syntax", ".vsi", ".kfb", ".sdpc", ".nd2", ".lif")
-"""Listed so that they fail in plain sight, and are not passed over."""
+"""These are listed so that such slides fail with a message, and are not passed over."""
 GEOJSON_SUFFIXES = (".geojson", ".json")
 MASK_SUFFIXES = (*GEOJSON_SUFFIXES, ".png", ".tif", ".tiff")
-HEATMAP_SUFFIX = ".heatmap.png"
-PREVIEW_MARK = ".preview."
 LONGEST_NAME_BYTES = 200
 
 
-def find_slides(paths: Iterable[Path], besides: Path | None = None) -> list[Path]:
-    """Each slide once. Folders are searched to any depth, `besides` that one; a DICOM series is one slide."""
+def find_slides(paths: Iterable[Path], is_left_out: Callable[[Path], bool] = lambda path: False) -> list[Path]:
+    """Return each slide once, searching folders to any depth. A DICOM series is one slide."""
     slides: dict[Path, Path] = {}
     for path in paths:
         if not path.exists():
             raise SiteblindError(f"{path} does not exist; check the path.")
-        skipped = {besides.resolve()} - {path.resolve()} if besides else set()
-        found = list(_search(path, skipped)) if path.is_dir() else [path]
+        found = list(_search(path, is_left_out, set())) if path.is_dir() else [path]
         if not found:
             raise SiteblindError(f"{path} holds no slides; give a slide file, or a folder that has some.")
         for slide in found:
@@ -60,12 +57,12 @@ def slide_files(path: Path) -> list[Path]:
 
 
 def slide_stamp(path: Path) -> str:
-    """Changes when the slide's files do."""
+    """Return a digest that changes whenever the slide's files do."""
     files = [*slide_files(path), *(sorted(path.with_suffix("").glob("*")) if path.suffix.lower() == ".mrxs" else ())]
     return short_digest(*((file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.exists()))
 
 
-def _search(folder: Path, visited: set[Path]) -> Iterator[Path]:
+def _search(folder: Path, is_left_out: Callable[[Path], bool], visited: set[Path]) -> Iterator[Path]:
     if folder.resolve() in visited:  # Links can form a loop.
         return
     visited.add(folder.resolve())
@@ -79,10 +76,10 @@ def _search(folder: Path, visited: set[Path]) -> Iterator[Path]:
     owners = tuple(path.stem for path in paths if path.suffix.lower() in (".vms", ".vmu"))
     for path in paths:
         suffix = path.suffix.lower()
-        if path.name.startswith(".") or path.name.endswith(HEATMAP_SUFFIX) or PREVIEW_MARK in path.name:
+        if path.name.startswith(".") or is_left_out(path):
             continue
         if path.is_dir():
-            yield from _search(path, visited)
+            yield from _search(path, is_left_out, visited)
         elif path not in dicom and (
             suffix in SLIDE_SUFFIXES + TIFF_SUFFIXES + UNSUPPORTED_SUFFIXES
             or (suffix in PICTURE_SUFFIXES and not path.name.startswith(owners))

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import openslide
 
-from siteblind.slides.dicom_series import is_dicom, series_files
+from siteblind.slides.dicom.location import Location, WebSeries
+from siteblind.slides.dicom.series import is_dicom, series_files
 from siteblind.slides.image_source import ImageSource
-from siteblind.slides.location import Location, WebSeries
 from siteblind.slides.openslide_source import OpenSlideSource
 from siteblind.slides.source import SlideSource, decoding
-from siteblind.slides.tiff_source import TiffSource
+from siteblind.slides.tiff.source import TiffSource
 
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
@@ -27,7 +27,7 @@ def open_source(path: Location) -> SlideSource:
 
 
 def _open_dicom(series: Location) -> SlideSource:
-    from siteblind.slides import dicom_source  # Slow to import, and most slides are not DICOM.
+    from siteblind.slides.dicom import source as dicom_source
 
     if isinstance(series, WebSeries):
         return dicom_source.DicomWebSource(series)

@@ -1,19 +1,15 @@
 """A plain picture as a small slide."""
 
-import warnings
 from pathlib import Path
 
 from PIL import Image, UnidentifiedImageError
 
-from siteblind.aliases import Pixels
 from siteblind.errors import SlideError
 from siteblind.slides.source import NOT_BRIGHTFIELD, Box, Level, Metadata, decoding, on_white
+from siteblind.types import Pixels
 
 FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
 COLOUR_MODES = ("RGB", "RGBA", "RGBX", "P", "PA", "YCbCr", "CMYK")
-
-# Pillow warns of every malformed header that it goes on to refuse, and of pictures that are large but allowed.
-warnings.filterwarnings("ignore", module=r"PIL\.(Image|TiffImagePlugin)")
 
 
 class ImageSource:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import openslide
 
-from siteblind.aliases import Pixels
 from siteblind.slides.source import Box, DamageError, Level, Metadata, Scale, decoding, on_white
+from siteblind.types import Pixels
 
 CACHE_BYTES = 192 * 2**20
 
@@ -44,7 +44,7 @@ class OpenSlideSource:
         self._threads = threading.local()  # Each handle closes as it is dropped.
 
     def _handle(self) -> openslide.OpenSlide:
-        """One for each thread: an error poisons a handle for good, and must not fail another thread's tile."""
+        """Return this thread's handle. An error spoils a handle for good, and must not fail another thread's tile."""
         if getattr(self._threads, "slide", None) is None:
             self._threads.slide = openslide.OpenSlide(self._path)
             self._threads.slide.set_cache(self._cache)

@@ -4,17 +4,17 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
-from siteblind.aliases import Pixels
 from siteblind.errors import ScaleError, SlideError
+from siteblind.slides.dicom.location import Location
 from siteblind.slides.formats import open_source
-from siteblind.slides.location import Location
 from siteblind.slides.source import Box, FetchingSource, Scale, SlideSource, resample
+from siteblind.types import Pixels
 
 FINEST_MPP, COARSEST_MPP = 0.04, 50.0
 LARGEST_SIDE_MM = 250
 MOST_UNEQUAL_SIDES = 2.5
 MPP_TIMES_POWER = (3.5, 17.0)
-"""About 10 on most scanners (0.25 µm/px at 40x), and down to 4 on those with a finer camera."""
+"""This product is about 10 on most scanners (0.25 µm/px at 40x), and down to 4 on those with a finer camera."""
 LEVEL_TOLERANCE = 1.02
 """Scanners round: a level at 0.504 µm/px serves a request for 0.5."""
 
@@ -33,7 +33,7 @@ class Slide:
         return self.source.levels[0].height
 
     def level_for(self, downsample: float) -> int:
-        """The coarsest level that holds at least the detail asked for."""
+        """Return the coarsest level that holds at least the detail asked for."""
         levels = enumerate(self.source.levels)
         return max((index for index, level in levels if level.downsample <= downsample * LEVEL_TOLERANCE), default=0)
 
@@ -66,7 +66,7 @@ def is_plausible(mpp: float) -> bool:
 
 
 def require_agreement(slide: Slide) -> None:
-    """One of the two is wrong if the file's scale does not suit its objective."""
+    """Refuse a file whose scale contradicts its objective, since one of the two must be wrong."""
     power, (low, high) = slide.source.metadata.objective_power, MPP_TIMES_POWER
     if power and not low <= slide.scale.x * power <= high:
         raise ScaleError(f"Its scale of {slide.scale.x:.3g} µm/px contradicts its {power:g}x objective")

@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from siteblind.aliases import Pixels
 from siteblind.errors import DecoderError, SiteblindError, SlideError
+from siteblind.types import Pixels
 
 NOT_BRIGHTFIELD = "It is not a brightfield scan in 8-bit RGB colour (fluorescence, perhaps); give one that is."
 TRUNCATED = "The file is cut short; copy it again."
@@ -27,7 +27,7 @@ class Level(NamedTuple):
     height: int
     downsample: float
     stored: int = 0
-    """The file's own level that this one is decoded from, perhaps at a reduced scale."""
+    """This level is decoded from that level of the file, perhaps at a reduced scale."""
 
 
 class Scale(NamedTuple):
@@ -45,19 +45,19 @@ class Box(NamedTuple):
 
 
 class Metadata(NamedTuple):
-    """As the file states it, unchecked."""
+    """This is what the file states, before any check."""
 
     scale: Scale | None = None
     objective_power: float | None = None
     scan_origin: tuple[int, int] = (0, 0)
-    """Where the scanned area starts in the file's level-0 pixels. A source's levels cover that area alone."""
+    """The scanned area starts here in the file's level-0 pixels. A source's levels cover that area alone."""
     focal_plane: int = 0
     focal_planes: int = 1
 
 
 class SlideSource(Protocol):
     levels: list[Level]
-    """Finest first."""
+    """The finest level comes first."""
     metadata: Metadata
 
     def read(self, level: int, box: Box) -> Pixels:
@@ -71,11 +71,11 @@ class SlideSource(Protocol):
 @runtime_checkable
 class FetchingSource(Protocol):
     def expect(self, level: int, boxes: Iterable[Box]) -> None:
-        """Told what will be read and in what order, a source on a network can ask for many frames at once."""
+        """Announce the boxes in the order of reading, so that a source on a network can fetch many frames at once."""
 
 
 def resample(pixels: Pixels, size: tuple[int, int]) -> Pixels:
-    """The one filter of training and serving: another one moves the embeddings."""
+    """Resample by area. Training and serving must both use this, because another filter moves the embeddings."""
     # On x86, IPP computes the same mean two to three times as fast, and only rounds halves otherwise.
     earlier = cv2.ipp.useIPP_NotExact()  # Each thread has its own setting.
     cv2.ipp.setUseIPP_NotExact(True)
@@ -86,7 +86,7 @@ def resample(pixels: Pixels, size: tuple[int, int]) -> Pixels:
 
 
 def on_white(image: Image.Image) -> Pixels:
-    """RGB pixels, with transparent (unscanned) areas as glass and not as black."""
+    """Return RGB pixels in which transparent (unscanned) areas are white and not black."""
     if image.has_transparency_data:
         image = image if image.mode == "RGBA" else image.convert("RGBA")
         if image.getchannel("A").getextrema() != (255, 255):
@@ -95,7 +95,7 @@ def on_white(image: Image.Image) -> Pixels:
 
 
 def downsample_of(size: Sequence[int], base: Sequence[int]) -> float:
-    """Files round each level's size, so a whole factor that fits both sides to a pixel is the true one."""
+    """Return a level's downsample. Files round sizes, so a whole factor that fits to a pixel is the true one."""
     ratio = max(base) / max(size)
     is_whole = ratio >= 1 and all(abs(full / round(ratio) - side) <= 1 for full, side in zip(base, size, strict=True))
     return round(ratio) if is_whole else ratio
@@ -103,7 +103,7 @@ def downsample_of(size: Sequence[int], base: Sequence[int]) -> float:
 
 @contextmanager
 def decoding(path: Path | None, error: type[SlideError] = SlideError) -> Iterator[None]:
-    """Parsers and codecs fail on a damaged file with exceptions of every kind."""
+    """Turn whatever a parser or codec raises on a damaged file into `error`."""
     try:
         yield
     except (SiteblindError, MemoryError):

@@ -10,9 +10,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from siteblind.aliases import Pixels
 from siteblind.errors import SlideError
 from siteblind.slides.source import Box, DamageError, Level, decoding, downsample_of
+from siteblind.types import Pixels
 
 CACHED_ROWS_PX = 512
 LARGEST_CACHE_BYTES = 192 * 2**20
@@ -21,7 +21,7 @@ REDUCTIONS = (1, 2, 4, 8)
 WHITE = np.full((1, 1, 3), 255, np.uint8)
 
 Decoder: TypeAlias = Callable[[bytes, int], Pixels]
-"""Given a stored tile and a reduction."""
+"""A decoder takes a stored tile's bytes and the factor by which to reduce it."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class StoredLevel:
     tile_height: int
     can_reduce: bool
     decode: Callable[[int, int, int], Pixels | None]
-    """Given a column, a row and a reduction. None for a tile that was not scanned."""
+    """This takes a column, a row and a reduction, and returns None for a tile that was not scanned."""
     expect: Callable[[Iterable[tuple[int, int]]], None] = lambda tiles: None
 
     @property
@@ -76,7 +76,7 @@ class Pyramid:
         return stored.tile_width // reduction, stored.tile_height // reduction
 
     def _cached(self, index: int) -> Callable[[int, int], Pixels]:
-        """Holds a band across the slide for the next row of the grid, and no more: fresh memory is slow to get."""
+        """Return a decoder for the level that caches one band across the slide, which the grid's next row needs."""
         (level, reduction), (width, height) = self._ways[index], self._tile_size(index)
         stored, path = self._stored[level.stored], self._path  # Holding `self` would keep the tiles until a full GC.
         band = 3 * (level.width + width) * (CACHED_ROWS_PX + 2 * height)
@@ -110,7 +110,7 @@ def require_sane_size(width: int, height: int) -> None:
 
 
 def _ways_to_read(stored: list[StoredLevel]) -> list[tuple[Level, int]]:
-    """Every level with its reductions, finest first. A reduction is left out where a stored level does as well."""
+    """List each level with its reductions, finest first. A reduction is left out if a stored level does as well."""
     base = (stored[0].width, stored[0].height)
     downsamples = [downsample_of((level.width, level.height), base) for level in stored]
     return [
@@ -124,7 +124,7 @@ def _ways_to_read(stored: list[StoredLevel]) -> list[tuple[Level, int]]:
 
 
 def _spans(start: int, length: int, step: int) -> list[tuple[int, slice, slice]]:
-    """Along one axis: each tile that a range touches, the part of it that is needed, and where that goes."""
+    """List, along one axis, each tile that a range touches, the part of it that is needed, and where that goes."""
     spans = []
     for index in range(start // step, (start + length - 1) // step + 1):
         first, last = max(start, index * step), min(start + length, (index + 1) * step)

@@ -1,21 +1,18 @@
 """The colour handling that a model card can ask for: the slide's ICC profile, then stain normalisation."""
 
 import io
-import warnings
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageCms
 
-from siteblind.aliases import Pixels
-from siteblind.choices import Colour, Stain
 from siteblind.errors import SlideError
+from siteblind.model.choices import Colour, Stain
 from siteblind.slides.source import SlideSource
+from siteblind.types import Pixels
 
 REINHARD_MEANS, REINHARD_SPREADS = (165.0, 153.0, 112.0), (38.0, 8.0, 7.0)
-"""A typical H&E tile in 8-bit Lab. Models record only the method's name, so these must never change."""
-
-warnings.filterwarnings("ignore", module=r"torchstain\.")  # On degenerate tiles, which are dropped.
+"""These describe a typical H&E tile in 8-bit Lab. Models record only the method's name, so never change them."""
 
 
 class Recolour:
@@ -25,7 +22,7 @@ class Recolour:
         self._stain, self._normaliser = stain, _normaliser(stain) if stain else None
 
     def __call__(self, tile: Pixels) -> Pixels | None:
-        """None for a tile with too little stain to normalise."""
+        """Return the recoloured tile, or None if it has too little stain to normalise."""
         if self._transform:
             tile = np.asarray(self._transform.apply(Image.fromarray(tile)))
         if self._normaliser is None:

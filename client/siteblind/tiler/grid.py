@@ -6,26 +6,25 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from siteblind.aliases import Floats, Integers, Mask
-from siteblind.card import Tiling
 from siteblind.errors import SlideError
+from siteblind.model.card import Tiling
 from siteblind.slides.slide import Slide
+from siteblind.types import Floats, Integers, Mask
 
 MIN_FRAGMENT_SHARE = 0.1
 MOST_CELLS = 10_000_000
 MIN_TISSUE_SHARE = 0.25
 MAX_ENLARGEMENT = 1.15
-"""Lets a 20x scanner at 0.55 µm/px serve a model at 0.5; anything coarser lacks the detail."""
+"""A 20x scanner at 0.55 µm/px may serve a model at 0.5. Anything coarser lacks the detail."""
 
 
 @dataclass(frozen=True)
 class TileGrid:
     coords: Integers
-    """(x, y) of each tile's top-left corner in level-0 pixels of the scanned area, row by row."""
+    """Each row is the (x, y) of a tile's top-left corner, in level-0 pixels of the scanned area."""
     tile_width: int
     tile_height: int
     level: int
-    """The pyramid level that tiles are read from."""
 
     def __len__(self) -> int:
         return len(self.coords)
@@ -40,7 +39,7 @@ def require_detail(slide: Slide, tiling: Tiling) -> None:
 
 
 def lay_grid(slide: Slide, tiling: Tiling, tissue: Mask) -> TileGrid:
-    """Whole tiles, without overlap, that hold enough tissue. `tissue` spans the slide at any resolution."""
+    """Choose whole tiles, without overlap, that hold enough tissue. `tissue` spans the slide at any resolution."""
     width, height = (round(tiling.side_um / mpp) for mpp in slide.scale)
     columns, rows = slide.width // width, slide.height // height
     level = slide.level_for(tiling.mpp / max(slide.scale))
@@ -59,7 +58,7 @@ def lay_grid(slide: Slide, tiling: Tiling, tissue: Mask) -> TileGrid:
 
 
 def _with_lone_fragments(kept: Mask, tissue: Mask, share: Floats) -> Mask:
-    """A fragment of a biopsy can be smaller than a tile, or straddle four. It gets its best tile all the same."""
+    """Also keep the best tile of each small fragment, as a biopsy can be smaller than a tile or straddle four."""
     boxes = cv2.connectedComponentsWithStats(tissue.astype(np.uint8))[2][1:]
     across, down = np.divide(share.shape, tissue.shape)[::-1]
     for x, y, width, height, _ in boxes[boxes[:, cv2.CC_STAT_AREA] * across * down >= MIN_FRAGMENT_SHARE].tolist():

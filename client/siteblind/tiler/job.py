@@ -1,14 +1,15 @@
 """What the tiler is asked, and what it answers."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from siteblind.aliases import Integers, Mask, Pixels
-from siteblind.card import Tiling
-from siteblind.documents import Document
-from siteblind.slides.location import Location
+from siteblind._util.documents import Document
+from siteblind.model.card import Tiling
+from siteblind.model.choices import Colour, Stain
+from siteblind.slides.dicom.location import Location
+from siteblind.types import Integers, Mask, Pixels
 
 TILER_REVISION = 2
 """Raise this when the same slide would give other tiles, so that a rerun does its work again."""
@@ -28,8 +29,20 @@ class TilingJob:
 
 
 @dataclass(frozen=True)
+class PatchJob:
+    """Pictures that are each one tile. A tile's x coordinate is its picture's index in `patches`."""
+
+    patches: list[tuple[Path, float | None]]
+    """Each picture comes with its µm per pixel, if that is known."""
+    side: float
+    """Every picture must show this much, in µm or else in pixels."""
+    colour: Colour
+    stain: Stain | None
+
+
+@dataclass(frozen=True)
 class Batching:
-    """How the server wants its tiles."""
+    """The server wants tiles of `input_px` pixels a side, in batches of `size`."""
 
     input_px: int
     size: int
@@ -53,7 +66,7 @@ class Geometry(Document):
 
 @dataclass(frozen=True)
 class Survey:
-    """The tiler's first answer."""
+    """The tiler sends this first: what it found on the overview, and how many tiles it will try."""
 
     geometry: Geometry
     overview: Pixels
@@ -64,6 +77,8 @@ class Survey:
 @dataclass(frozen=True)
 class TileBatch:
     coords: Integers
-    """(x, y) in the file's level-0 pixels."""
+    """Each row is a tile's (x, y) in the file's level-0 pixels."""
     pixels: Pixels
     dropped: Counter[str]
+    errors: dict[int, str] = field(default_factory=dict)
+    """For a `PatchJob`, this says by index why a picture gave no tile."""

@@ -7,11 +7,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from siteblind.aliases import Mask, Pixels
+from siteblind._util.concurrency import map_in_threads
 from siteblind.errors import SlideError
-from siteblind.pipeline import map_in_threads
 from siteblind.slides.slide import Slide
 from siteblind.slides.source import Box, DamageError
+from siteblind.types import Mask, Pixels
 
 LONGEST_SIDE_PX = 2048
 BLOCK_PX = 1024
@@ -20,14 +20,14 @@ MOST_PIXELS = 2**32
 HOPELESS_SHARE = 0.25
 
 Block: TypeAlias = tuple[tuple[int, int], tuple[int, int]]
-"""Top and bottom, then left and right, in the overview's pixels."""
+"""A block is its top and bottom, then its left and right, in the overview's pixels."""
 
 
 @dataclass(frozen=True)
 class Overview:
     pixels: Pixels
     unreadable: Mask
-    """Where the slide is damaged at this level, so that only the tiles themselves can tell what is there."""
+    """This marks where the level is damaged, so that only the tiles themselves can tell what is there."""
 
 
 def read_overview(slide: Slide, alive: Callable[[], None] = lambda: None) -> Overview:
@@ -48,7 +48,7 @@ def read_overview(slide: Slide, alive: Callable[[], None] = lambda: None) -> Ove
         return Box(x, y, x_end - x, y_end - y)
 
     def fill(block: Block) -> int:
-        """Returns how many pixels were unreadable."""
+        """Read a block into the overview, and return how many of its pixels were unreadable."""
         (top, bottom), (left, right) = block
         try:
             pixels = slide.read(box_of(block), level, (right - left, bottom - top))

@@ -6,9 +6,9 @@ from typing import Literal, TypeAlias
 import cv2
 import numpy as np
 
-from siteblind.aliases import Floats, Integers, Mask, Pixels
 from siteblind.slides.source import resample
 from siteblind.tiler.tissue import UNSCANNED_GREY, balanced, chroma
+from siteblind.types import Floats, Integers, Mask, Pixels
 
 Fault: TypeAlias = Literal["blank", "ink", "edge", "blur", "stain", "damaged"]
 
@@ -57,7 +57,7 @@ def is_unscanned(tile: Pixels) -> bool:
 
 
 def sharpness(pixels: Pixels) -> float:
-    """Fine detail over coarse detail. As a ratio, it is the same for pale tissue as for dark."""
+    """Return the ratio of fine detail to coarse detail, which is the same for pale tissue as for dark."""
     green = pixels[..., 1].astype(np.float32)
     soft, softer = cv2.blur(green, (3, 3)), cv2.blur(green, (9, 9))
     return float(
@@ -78,7 +78,7 @@ def _ink(pixels: Pixels, grey: Integers, colour: Pixels) -> Mask:
 
 
 def _occupied(stained: Mask) -> float:
-    """The share of an 8 by 8 grid that holds any tissue: high for the thin walls of fat, low for a speck."""
+    """Return the share of an 8 by 8 grid that holds tissue, which is high for fat and low for a speck."""
     return _share(np.asarray(cv2.resize(stained.astype(np.float32), (8, 8), interpolation=cv2.INTER_AREA)) > 0.05)
 
 

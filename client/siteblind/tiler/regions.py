@@ -8,10 +8,10 @@ from typing import Any
 import cv2
 import numpy as np
 
-from siteblind.aliases import Mask
 from siteblind.errors import SlideError
 from siteblind.slides.discovery import GEOJSON_SUFFIXES
 from siteblind.slides.image_source import open_picture
+from siteblind.types import Mask
 
 MAX_GEOJSON_BYTES = 256 * 2**20
 LONGEST_SIDE_PX = 4096
@@ -19,7 +19,7 @@ ASPECT_TOLERANCE = 0.03
 
 
 def read_region(path: Path, width: int, height: int) -> Mask:
-    """A mask that spans a scanned area of this many level-0 pixels."""
+    """Return a mask that spans a scanned area of this many level-0 pixels."""
     try:
         if path.suffix.lower() in GEOJSON_SUFFIXES:
             return _drawn(path, width, height)

@@ -7,9 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from siteblind.aliases import Floats, Integers, Pixels
+from siteblind._util.concurrency import map_in_threads
 from siteblind.errors import SlideError
-from siteblind.pipeline import map_in_threads
 from siteblind.slides.slide import Slide, open_slide, require_agreement
 from siteblind.slides.source import Box, DamageError
 from siteblind.tiler.colour import Recolour
@@ -19,6 +18,7 @@ from siteblind.tiler.overview import read_overview
 from siteblind.tiler.quality import Fault, is_unscanned, tile_faults
 from siteblind.tiler.regions import read_region
 from siteblind.tiler.tissue import find_tissue, glass_colour
+from siteblind.types import Floats, Integers, Pixels
 
 MAX_DAMAGED_SHARE = 0.1
 
@@ -26,7 +26,7 @@ MAX_DAMAGED_SHARE = 0.1
 def tile_slide(
     job: TilingJob, batching: Batching, alive: Callable[[], None] = lambda: None
 ) -> Iterator[Survey | TileBatch]:
-    """A survey, then batches. `alive` is called now and then while there is nothing to yield."""
+    """Yield a survey, then batches. `alive` is called now and then while there is nothing to yield."""
     with open_slide(job.path, job.mpp) as slide:
         require_detail(slide, job.tiling)
         if job.mpp is None:
@@ -52,9 +52,8 @@ class _TileReader:
     def __init__(self, slide: Slide, grid: TileGrid, job: TilingJob, glass: Floats, input_px: int) -> None:
         self._slide, self._grid, self._size = slide, grid, (input_px, input_px)
         self._recolour = Recolour(slide.source, job.tiling.colour, job.tiling.stain)
-        self._faults: Callable[[list[Pixels]], list[Fault | None]] = partial(
-            tile_faults, side_um=job.tiling.side_um, glass=glass
-        )
+        self._faults: Callable[[list[Pixels]], list[Fault | None]]
+        self._faults = partial(tile_faults, side_um=job.tiling.side_um, glass=glass)
         if job.mask or job.coords is not None:  # The tiles were chosen already.
             self._faults = lambda tiles: ["blank" if is_unscanned(tile) else None for tile in tiles]
 

@@ -3,12 +3,12 @@
 import cv2
 import numpy as np
 
-from siteblind.aliases import Floats, Mask, Pixels
 from siteblind.errors import SlideError
+from siteblind.types import Floats, Mask, Pixels
 
 MIN_CHROMA = 7
 MIN_SHADE = 25
-"""How much darker than glass something without colour must be, such as black ink or a coverslip's edge."""
+"""Something without colour, such as black ink or a coverslip's edge, must be this much darker than glass."""
 FAT_CELL_UM = 120
 UNSCANNED_GREY = 4
 DARK_GREY, DARK_SHARE = 50, 0.75
@@ -19,7 +19,7 @@ NEUTRAL_GLASS = np.full(3, 240.0)
 
 
 def glass_colour(overview: Pixels) -> Floats:
-    """The colour of the bright, smooth, nearly grey areas; neutral in a picture that is all tissue."""
+    """Return the colour of the bright, smooth, nearly grey areas, or a neutral one for a picture that is all tissue."""
     grey = np.asarray(cv2.cvtColor(overview, cv2.COLOR_RGB2GRAY))
     if (grey < DARK_GREY).mean() > DARK_SHARE and (grey > GLASS_GREY).mean() < GLASS_SHARE:
         raise SlideError("It is dark like a fluorescence scan, not brightfield; give a brightfield scan.")
@@ -33,7 +33,7 @@ def glass_colour(overview: Pixels) -> Floats:
 
 
 def balanced(pixels: Pixels, glass: Floats) -> Pixels:
-    """As if the glass were white."""
+    """Scale the colours as if the glass were white."""
     return np.asarray(cv2.transform(pixels, np.diag(255 / glass)), np.uint8)
 
 
@@ -43,7 +43,7 @@ def chroma(pixels: Pixels) -> Pixels:
 
 
 def find_tissue(overview: Pixels, glass: Floats, um_per_px: float) -> Mask:
-    """CLAM's steps (threshold the colour, close the gaps), with a gap the size of a fat cell.
+    """Follow CLAM's steps (threshold the colour, close the gaps), with a gap the size of a fat cell.
 
     The threshold is fixed, because an adaptive one would split a picture that is all tissue, or all glass, in two.
     """

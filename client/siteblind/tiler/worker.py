@@ -1,4 +1,4 @@
-"""The program in which slides are decoded. `Tilers` starts it."""
+"""The program in which slides are decoded. `TilerPool` starts it."""
 
 import os
 import resource
@@ -6,13 +6,15 @@ import socket
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 
 import cv2
 
+from siteblind._util.concurrency import usable_cores
 from siteblind.errors import SiteblindError, SlideError
-from siteblind.pipeline import usable_cores
-from siteblind.tiler.job import Batching, TilingJob
-from siteblind.tiler.process import ALIVE, DONE, Channel
+from siteblind.tiler.job import Batching, PatchJob, TilingJob
+from siteblind.tiler.patches import read_patches
+from siteblind.tiler.pool import ALIVE, DONE, Channel
 from siteblind.tiler.tiles import tile_slide
 
 MEMORY_CAP = 3 * 2**30 + min(usable_cores(), 32) * 2**27
@@ -28,9 +30,10 @@ def main(owner: Channel) -> None:
         _serve(owner, *owner.receive())
 
 
-def _serve(owner: Channel, job: TilingJob, batching: Batching) -> None:
+def _serve(owner: Channel, job: TilingJob | PatchJob, batching: Batching) -> None:
     try:
-        for answer in tile_slide(job, batching, alive=lambda: owner.send(ALIVE)):
+        alive = partial(owner.send, ALIVE)
+        for answer in read_patches(job, batching) if isinstance(job, PatchJob) else tile_slide(job, batching, alive):
             owner.send(answer)
     except SiteblindError as error:
         owner.send(error)

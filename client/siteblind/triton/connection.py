@@ -7,26 +7,24 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import TypeVar
 
 import tenacity
 
 from siteblind import metrics
-from siteblind.aliases import Floats, Pixels
+from siteblind._util.concurrency import in_order
+from siteblind._util.tls import Tls
 from siteblind.errors import ServerError, ServerOutageError
-from siteblind.pipeline import in_order
-from siteblind.tls import Tls
 from siteblind.triton import contract
 from siteblind.triton.endpoint import Endpoint, Session
-from siteblind.triton.fleet import Fleet
-from siteblind.triton.served import Served
+from siteblind.triton.server_pool import ServerPool
+from siteblind.triton.version import ModelVersion
+from siteblind.types import Floats, Pixels, Result
 
 log = logging.getLogger(__name__)
-Result = TypeVar("Result")
 
 BATCHES_IN_FLIGHT, MORE_PER_SERVER, MOST_IN_FLIGHT = 6, 3, 24
 TRIES_AT_A_FAULT = 3
-"""For an error that is no outage. A server that is stopping can give one, so it is not final at once."""
+"""Even an error that is no outage is tried again, because a server that is stopping can give one."""
 QUIET_S = 2
 
 
@@ -45,41 +43,41 @@ class Connection:
         urgent: bool = False,
     ) -> None:
         self._addresses = ",".join([addresses] if isinstance(addresses, str) else addresses)
-        self._fleet, self._wait_s = Fleet(self._addresses.split(","), tls), wait_s
+        self._servers, self._wait_s = ServerPool(self._addresses.split(","), tls), wait_s
         self._priority = contract.URGENT if urgent else contract.BULK
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._load: Counter[Endpoint] = Counter()
-        self._current: Served | None = None
+        self._current: ModelVersion | None = None
         self._last_answer, self._is_waiting = 0.0, False
 
     def close(self) -> None:
         self._closed.set()
-        self._fleet.close()
+        self._servers.close()
 
-    def served(self) -> Served:
-        """The version for new work: the last one used while any server has it, and then its successor."""
-        return self._patiently(self.served_now, self._closed)
+    def version(self) -> ModelVersion:
+        """Return the version for new work: the last one used while any server has it, and then its successor."""
+        return self._with_retries(self.version_now, self._closed)
 
-    def served_now(self) -> Served:
-        """`served`, without waiting."""
+    def version_now(self) -> ModelVersion:
+        """Return the same as `version`, but fail at once if no server answers."""
         with self._lock:
             earlier = self._current
             self._current = self._next_version(earlier) if earlier else self._first_version()
             if earlier != self._current:
-                metrics.mark_version(self._current, earlier)
+                self._current.mark_in_use(earlier)
             return self._current
 
     def stream(
-        self, model: str, batches: Iterable[Pixels], outputs: Sequence[str], version: Served | None = None
+        self, model: str, batches: Iterable[Pixels], outputs: Sequence[str], version: ModelVersion | None = None
     ) -> Generator[dict[str, Floats], None, None]:
         """Yield `outputs` for each batch in order, all from one version, with a bounded number in flight."""
-        version, given_up = version or self.served(), threading.Event()
+        version, given_up = version or self.version(), threading.Event()
         more = MORE_PER_SERVER * max(0, len(self._able(version, model)) - 1)
         window = min(BATCHES_IN_FLIGHT + more, MOST_IN_FLIGHT)
         pool = ThreadPoolExecutor(window)
 
         def send(tiles: Pixels) -> dict[str, Floats]:
-            return self._patiently(partial(self._send, version, model, tiles, outputs, Counter()), given_up)
+            return self._with_retries(partial(self._send, version, model, tiles, outputs, Counter()), given_up)
 
         try:
             yield from in_order(lambda tiles: pool.submit(send, tiles), batches, window)
@@ -88,9 +86,9 @@ class Connection:
             pool.shutdown(wait=False)
 
     def _send(
-        self, version: Served, model: str, tiles: Pixels, outputs: Sequence[str], failures: Counter[Endpoint]
+        self, version: ModelVersion, model: str, tiles: Pixels, outputs: Sequence[str], failures: Counter[Endpoint]
     ) -> dict[str, Floats]:
-        """A server that fails fast is always the least busy, so those that have failed this batch come last."""
+        """Send a batch to the least busy server. Those that failed it come last, as a failing server is never busy."""
         with self._lock:
             if not (able := self._able(version, model)):
                 if model != contract.BACKBONE and self._next_version(version) != version:
@@ -113,43 +111,41 @@ class Connection:
         return reply
 
     def _sessions(self) -> dict[Endpoint, Session]:
-        return {endpoint: session for endpoint in self._fleet.endpoints if (session := endpoint.session)}
+        return {endpoint: session for endpoint in self._servers.endpoints if (session := endpoint.session)}
 
-    def _able(self, version: Served, model: str) -> dict[Endpoint, Session]:
-        return {
-            each: session for each, session in self._sessions().items() if session.served.can_answer(version, model)
-        }
+    def _able(self, version: ModelVersion, model: str) -> dict[Endpoint, Session]:
+        return {each: found for each, found in self._sessions().items() if found.version.can_answer(version, model)}
 
-    def _first_version(self) -> Served:
-        """That of the first server that answers, in the order given."""
-        endpoints = self._fleet.endpoints
+    def _first_version(self) -> ModelVersion:
+        """Return the version of the first server that answers, in the order given."""
+        endpoints = self._servers.endpoints
         for endpoint in endpoints:
             if session := endpoint.session:
-                return session.served
+                return session.version
             if not endpoint.fault:
                 raise _UndecidedError(f"Triton at {endpoint.address} does not answer; check the address.")
         # At first contact, the wrong kind of server is a mistake that waiting will not mend.
         faults = [fault for each in endpoints if (fault := each.fault) and not isinstance(fault, ServerOutageError)]
         raise ServerError(str(faults[0])) if faults else self._why_none()
 
-    def _next_version(self, earlier: Served) -> Served:
-        versions = [session.served for session in self._sessions().values()]
+    def _next_version(self, earlier: ModelVersion) -> ModelVersion:
+        versions = [session.version for session in self._sessions().values()]
         if earlier in versions:
             return earlier
-        is_settled = all(each.session or each.fault for each in self._fleet.endpoints)
+        is_settled = all(each.session or each.fault for each in self._servers.endpoints)
         if is_settled and (successors := [version for version in versions if version.can_replace(earlier)]):
             return successors[0]
         raise self._why_none()
 
     def _why_none(self) -> ServerOutageError:
-        if any(not (each.session or each.fault) for each in self._fleet.endpoints):
+        if any(not (each.session or each.fault) for each in self._servers.endpoints):
             return _UndecidedError(f"Triton at {self._addresses} does not answer; see its log.")
         if self._sessions():
             return ServerOutageError(f"{self._addresses} now serves another kind of model or engine; start again.")
-        faults = [str(endpoint.fault) for endpoint in self._fleet.endpoints]
+        faults = [str(endpoint.fault) for endpoint in self._servers.endpoints]
         return ServerOutageError(faults[0] if faults else f"Cannot reach {self._addresses}; check the host's name.")
 
-    def _patiently(self, attempt: Callable[[], Result], given_up: threading.Event) -> Result:
+    def _with_retries(self, attempt: Callable[[], Result], given_up: threading.Event) -> Result:
         start, faults = time.monotonic(), 0
 
         def stop(state: tenacity.RetryCallState) -> bool:

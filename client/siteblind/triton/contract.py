@@ -1,7 +1,6 @@
 """The names on which the exporter, the server and the client agree."""
 
 from pathlib import Path
-from typing import Literal, TypeAlias
 
 # Models
 ENSEMBLE = "siteblind"
@@ -9,14 +8,14 @@ BACKBONE = "backbone"
 ADAPTOR = "adaptor"
 
 GRAPH_FILE = "model.onnx"
-"""For a graph with external weights, a folder of this name that holds a file of this name."""
+"""If a graph has external weights, this is a folder that holds a file of the same name."""
 HALF_GRAPH_FILE = "model.fp16.onnx"
 INT8_FILE = "int8/model.xml"
 WEIGHTS_FOLDER = "weights"
 
 MAX_BATCH = 256
 GPU_CHUNK = 64
-"""The one batch size for which a GPU's kernels are tuned and captured."""
+"""A GPU's kernels are tuned and captured for this one batch size."""
 
 # Tensors
 TILES = "tiles"
@@ -33,44 +32,25 @@ ADAPTOR_OUTPUTS = (EMBEDDING, PROBABILITIES, DISTANCE)
 CARD_PARAMETER = "siteblind_card"
 ENCODER_PARAMETER = "siteblind_encoder"
 ENGINE_PARAMETER = "siteblind_engine"
-"""Set by `siteblind serve` to the engine in use."""
+"""`siteblind serve` sets this to the engine in use."""
 REJECTED_PARAMETER = "siteblind_rejected_engines"
 ENGINE_CHOICE_PARAMETER = "siteblind_engine_choice"
-"""Set by `siteblind export` to the engines that may be used."""
+"""`siteblind export` sets this to the engines that may be used."""
 
 INSTANCE_PARAMETER = "siteblind_instance"
-"""Set by `siteblind serve`, anew at each start. A request that names another is refused, with `OTHER_INSTANCE`."""
-OTHER_INSTANCE = "meant for an earlier start of this server"
+"""Set by `siteblind serve`, anew at each start. A request that names another is refused as UNAVAILABLE."""
 
 # Scheduling
 URGENT, BULK = 1, 2
 QUEUED_REQUESTS = 64
-"""At each priority. Beyond that a request is refused, and its client waits."""
+"""This many may wait at each priority. Beyond that a request is refused, and its client waits."""
 WAIT_S = 120
 
-EngineChoice: TypeAlias = Literal[
-    "auto",
-    "onnxruntime",
-    "onnxruntime-cpu",
-    "onnxruntime-cuda",
-    "openvino",
-    "openvino-fp32",
-    "openvino-bf16",
-    "openvino-int8",
-    "pytorch",
-    "pytorch-bf16",
-    "pytorch-fp8",
-    "tensorrt",
-    "tensorrt-fp16",
-]
-GPU_ENGINES = ("onnxruntime-cuda", "pytorch-bf16", "pytorch-fp8", "tensorrt-fp16")
 
 GRPC_PORT = 8001
 METRICS_PORT = 8002
-GATEWAY_METRICS_PORT = 8003
-LOOPBACK = "127.0.0.1"
 
 
 def main_file(graph: Path) -> Path:
-    """The file to open, whether or not the graph has external weights."""
+    """Return the file to open, whether or not the graph has external weights."""
     return graph / GRAPH_FILE if graph.is_dir() else graph

@@ -6,24 +6,26 @@ from dataclasses import dataclass
 from typing import Any
 
 import tritonclient.grpc as triton
+from grpc import StatusCode
 from tritonclient.utils import InferenceServerException
 
-from siteblind.aliases import Floats, Pixels
+from siteblind._util.tls import Tls
 from siteblind.errors import ServerError, ServerOutageError
-from siteblind.tls import Tls
 from siteblind.triton import contract
 from siteblind.triton.repository import parameter
-from siteblind.triton.served import Served, not_ours, served_by
 from siteblind.triton.shared_memory import SharedSlots
+from siteblind.triton.version import ModelVersion, version_from_configs
+from siteblind.types import Floats, Pixels
 
 CHECK_S, RECHECK_S = 3, 0.2
 METADATA_TIMEOUT_S = 10
 INFERENCE_TIMEOUT_S = 1800
-"""Long enough for a queue of the largest encoder on a CPU. A dead peer is noticed sooner, by the checks."""
-PASSING = {f"StatusCode.{name}" for name in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED", "NOT_FOUND")}
-RESTARTED = ("shared memory", contract.OTHER_INSTANCE, "is not healthy")
-"""The last is said of a model's process that has died, upon which `serve` stops."""
-QUEUE_FULL = "Exceeds maximum queue size"
+"""This is long enough for a queue of the largest encoder on a CPU. The checks notice a dead server sooner."""
+OUTAGE_CODES = (StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED, StatusCode.CANCELLED, StatusCode.NOT_FOUND)
+# Triton and gRPC give these faults no code of their own, so only their text tells them apart.
+QUEUE_FULL_TEXT = "Exceeds maximum queue size"
+RESTART_TEXTS = ("shared memory", "is not healthy")
+TLS_TEXTS = ("CERTIFICATE_VERIFY_FAILED", "Hostname Verification", "WRONG_VERSION")
 
 CHANNEL_OPTIONS = [
     ("grpc.max_send_message_length", triton.MAX_GRPC_MESSAGE_SIZE),
@@ -37,9 +39,9 @@ CHANNEL_OPTIONS = [
 
 @dataclass(frozen=True)
 class Session:
-    """What holds until the server is next found wanting."""
+    """What is known of a running server. It is dropped when a request or a check fails."""
 
-    served: Served
+    version: ModelVersion
     instance: str | None
     slots: SharedSlots
 
@@ -78,10 +80,10 @@ class Endpoint:
                 parameters={contract.INSTANCE_PARAMETER: session.instance} if session.instance else None,
             )
             # gRPC reconnects in silence. Our backend refuses what was meant for an earlier start; NVIDIA's cannot.
-            if not session.instance and self._describe()[0] != session.served:
-                raise InferenceServerException(contract.OTHER_INSTANCE)
+            if not session.instance and self._describe()[0] != session.version:
+                raise InferenceServerException("The server was restarted.", str(StatusCode.UNAVAILABLE))
         except (InferenceServerException, ValueError) as error:  # The latter from a channel that was closed.
-            if QUEUE_FULL in str(error):
+            if QUEUE_FULL_TEXT in str(error):
                 raise ServerOutageError(f"Triton at {self.address} is overloaded; add a server.") from error
             self._forget(session)
             raise self._explain(error) from error
@@ -94,17 +96,12 @@ class Endpoint:
         return arrays
 
     def _connect(self) -> Any:
-        if not self._tls:
+        if not (tls := self._tls):
             return triton.InferenceServerClient(self.address, channel_args=CHANNEL_OPTIONS)
-        return triton.InferenceServerClient(
-            self.address,
-            ssl=True,
-            root_certificates=self._tls.ca,
-            certificate_chain=self._tls.cert,
-            private_key=self._tls.key,
-            # The certificate must name the host that the user gave, not the address that it resolved to.
-            channel_args=[*CHANNEL_OPTIONS, ("grpc.ssl_target_name_override", self._host_name)],
-        )
+        # The certificate must name the host that the user gave, not the address that it resolved to.
+        options = [*CHANNEL_OPTIONS, ("grpc.ssl_target_name_override", self._host_name)]
+        files = {"root_certificates": tls.ca, "certificate_chain": tls.cert, "private_key": tls.key}
+        return triton.InferenceServerClient(self.address, ssl=True, channel_args=options, **files)
 
     def _watch(self) -> None:
         while not self._is_closed:
@@ -114,17 +111,17 @@ class Endpoint:
 
     def _check(self) -> None:
         try:
-            served, instance = self._describe()
+            version, instance = self._describe()
         except (InferenceServerException, ServerError, ValueError) as error:
-            if "DEADLINE_EXCEEDED" in str(error) and not self._is_closed:
+            if _has_code(error, StatusCode.DEADLINE_EXCEEDED) and not self._is_closed:
                 # It hangs, or the network dropped it without a word. Closing ends the requests that wait on it.
                 stuck, self._client = self._client, self._connect()
                 stuck.close()
             self._forget(self.session)
             self.fault = error if isinstance(error, ServerError) else self._explain(error)
             return
-        if not (known := self.session) or (known.served, known.instance) != (served, instance):
-            self.session, self.fault = Session(served, instance, SharedSlots(self._client, self.address)), None
+        if not (known := self.session) or (known.version, known.instance) != (version, instance):
+            self.session, self.fault = Session(version, instance, SharedSlots(self._client, self.address)), None
             if known:
                 known.slots.close()
 
@@ -135,34 +132,37 @@ class Endpoint:
         if session or self._is_closed:
             self._doubt.set()
 
-    def _describe(self) -> tuple[Served, str | None]:
-        """The backbone is read first: if the server restarts in between, the instance is the stale part."""
+    def _describe(self) -> tuple[ModelVersion, str | None]:
+        """Ask what the server serves. The backbone is read first, so that a restart in between makes requests fail."""
         if not self._client.is_server_ready(client_timeout=METADATA_TIMEOUT_S):
             raise ServerOutageError(f"Triton at {self.address} is starting or stopping; see its log.")
-        if not (backbone := self._config(contract.BACKBONE)):
-            raise not_ours(self.address)
-        served = served_by(self.address, backbone, self._config(contract.ENSEMBLE))
-        return served, parameter(backbone, contract.INSTANCE_PARAMETER)
+        backbone = self._config(contract.BACKBONE)
+        version = version_from_configs(self.address, backbone, self._config(contract.ENSEMBLE))
+        return version, parameter(backbone, contract.INSTANCE_PARAMETER)
 
     def _config(self, model: str) -> Any:
         try:
             return self._client.get_model_config(model, client_timeout=METADATA_TIMEOUT_S).config
         except InferenceServerException as error:
-            if "unknown model" in error.message():
+            if _has_code(error, StatusCode.NOT_FOUND):
                 return None
             raise
 
     def _explain(self, error: Exception) -> ServerError:
-        status, message = getattr(error, "status", lambda: "StatusCode.CANCELLED")(), str(error)
-        if "CERTIFICATE_VERIFY_FAILED" in message or "Hostname Verification" in message or "WRONG_VERSION" in message:
+        message = str(error)
+        if any(text in message for text in TLS_TEXTS):
             return ServerError(
                 f"TLS with {self.address} failed; check that it has TLS on, with a certificate for "
                 f"{self._host_name} from the CA that you gave."
             )
-        if status in PASSING or any(sign in message for sign in RESTARTED):
+        if isinstance(error, ValueError) or _has_code(error, *OUTAGE_CODES) or any(t in message for t in RESTART_TEXTS):
             return ServerOutageError(
                 f"Cannot reach Triton at {self._host_name}:{self.address.rpartition(':')[2]}; check that this is its "
                 "gRPC port and that it needs no other TLS options or client certificate, or start it with "
                 "`siteblind serve`."
             )
         return ServerError(f"Triton at {self.address} failed ({message}); see its log.")
+
+
+def _has_code(error: Exception, *codes: StatusCode) -> bool:
+    return isinstance(error, InferenceServerException) and error.status() in map(str, codes)

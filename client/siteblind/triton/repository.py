@@ -5,9 +5,9 @@ from pathlib import Path
 from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
-from siteblind.card import EncoderCard
 from siteblind.errors import ModelError
-from siteblind.triton.contract import BACKBONE, BULK, ENCODER_PARAMETER, GRAPH_FILE, QUEUED_REQUESTS
+from siteblind.model.card import EncoderCard
+from siteblind.triton.contract import BACKBONE, ENCODER_PARAMETER, GRAPH_FILE
 
 CONFIG_FILE = "config.pbtxt"
 VERSION = "1"
@@ -37,15 +37,6 @@ def write_config(repository: Path, config: ModelConfig, variant: str | None = No
     path = repository / config.name / (f"configs/{variant}.pbtxt" if variant else CONFIG_FILE)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text_format.MessageToString(config), encoding="utf-8")
-
-
-def bound_queue(config: ModelConfig) -> None:
-    """Give the model a bounded queue in which PACS work goes first, unless its owner has set up another."""
-    batching = config.dynamic_batching
-    if not batching.priority_levels:
-        batching.priority_levels = batching.default_priority_level = BULK
-    if not batching.HasField("default_queue_policy"):
-        batching.default_queue_policy.max_queue_size = QUEUED_REQUESTS
 
 
 def parameter(config: ModelConfig, name: str) -> str | None:

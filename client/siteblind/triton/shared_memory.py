@@ -12,8 +12,8 @@ from uuid import uuid4
 import numpy as np
 from tritonclient.utils import InferenceServerException
 
-from siteblind.aliases import Pixels
-from siteblind.listening import is_loopback
+from siteblind._util.listening import is_loopback
+from siteblind.types import Pixels
 
 FOLDER = Path("/dev/shm")
 TIMEOUT_S = 10
@@ -26,7 +26,7 @@ class Slot:
 
 
 class SharedSlots:
-    """Regions that each hold one batch. Once the server refuses one, as on another host, no more are offered."""
+    """Keeps regions that each hold one batch. Once the server refuses one, no more are offered."""
 
     def __init__(self, client: Any, address: str) -> None:
         self._client, self._lock = client, threading.Lock()
@@ -46,14 +46,14 @@ class SharedSlots:
         return slot
 
     def release(self, slot: Slot) -> None:
-        """Once its request has ended. If that was in failure, close first: the server may still read the slot."""
+        """Give a slot back after its request. After a failure, call `close` first, as the server may still read it."""
         with self._lock:
             self._idle.append(slot)
         if self._is_closed:
             self.close()
 
     def close(self) -> None:
-        """A slot that cannot be taken back stays registered, for the next client to clear."""
+        """Unregister the idle slots. One that cannot be taken back stays registered, for the next client to clear."""
         with self._lock, suppress(InferenceServerException, ValueError):
             self.is_usable, self._is_closed, idle, self._idle = False, True, self._idle, []
             for slot in idle:
@@ -79,7 +79,7 @@ class SharedSlots:
         return Slot(name, np.frombuffer(memory, np.uint8))
 
     def _clear_leftovers(self) -> None:
-        """A client that was killed leaves its regions registered."""
+        """Unregister the regions that a killed client left behind."""
         registered = self._client.get_system_shared_memory_status(client_timeout=TIMEOUT_S).regions
         for name in {*registered, *(path.name for path in FOLDER.iterdir())}:
             if name.startswith(_prefix()) and not Path("/proc", name.split("-")[2]).exists():
@@ -89,5 +89,5 @@ class SharedSlots:
 
 
 def _prefix() -> str:
-    """Process ids mean something only within their namespace."""
+    """Name our regions by the namespace too, because process ids mean something only within it."""
     return f"siteblind_tiles-{Path('/proc/self/ns/pid').stat().st_ino}-"

@@ -8,8 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from siteblind.aliases import Floats
 from siteblind.triton.contract import ADAPTOR_INPUT, FEATURES, GPU_CHUNK
+from siteblind.types import Floats
 
 WARM_UP_RUNS = 3
 

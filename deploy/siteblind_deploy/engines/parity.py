@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from siteblind.aliases import Floats
 from siteblind.triton.contract import EMBEDDING, FEATURES, PROBABILITIES
+from siteblind.types import Floats
 
 MIN_MEAN_COSINE = 0.998
 MAX_MEAN_DIFFERENCE = 0.01

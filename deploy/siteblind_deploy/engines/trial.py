@@ -11,36 +11,36 @@ from pathlib import Path
 
 import numpy as np
 
-from siteblind.aliases import Floats
+from siteblind._util.concurrency import usable_cores
+from siteblind._util.files import cached_folder, contents_digest, file_sha256, short_digest
 from siteblind.errors import ModelError
-from siteblind.files import cached_folder, file_sha256, short_digest
-from siteblind.pipeline import usable_cores
-from siteblind.triton.contract import FEATURES, GPU_ENGINES, HALF_GRAPH_FILE, INT8_FILE, MAX_BATCH
-from siteblind_deploy.engines.catalogue import cpu_description, graph_digest, load_engine
-from siteblind_deploy.warden import guarded, scratch_folder
+from siteblind.triton.contract import FEATURES, HALF_GRAPH_FILE, INT8_FILE, MAX_BATCH
+from siteblind.triton.engines import ENGINES, GPU_ENGINES
+from siteblind.types import Floats
+from siteblind_deploy.engines.loading import cpu_description, load_engine
+from siteblind_deploy.supervisor import scratch_folder, supervised
 
 RESULT_FILE = "trial.npz"
 ROUNDS = 4
-RUNTIMES = ("onnxruntime", "onnxruntime-gpu", "openvino", "torch", "tensorrt", "opencv-python-headless", "numpy")
+PACKAGES = ("numpy", "opencv-python-headless", "onnxruntime-gpu", *(name for spec in ENGINES for name in spec.packages))
 
 
 @dataclass(frozen=True)
 class Trial:
-    engine: str
     features: Floats
     tiles_per_second: float
 
 
 class Trials:
-    """Trials of one backbone, remembered for as long as the graph, the machine and the software stay the same."""
+    """Runs the trials of one backbone, and caches them while the graph, the machine and the software stay the same."""
 
     def __init__(self, graph: Path, input_px: int) -> None:
         self._graph, self._input_px = graph.absolute(), input_px
-        versions = [found.version for name in RUNTIMES for found in metadata.distributions(name=name)]
-        code = [file_sha256(path) for path in sorted(Path(__file__).parent.glob("*.py"))]
+        versions = [found.version for name in dict.fromkeys(PACKAGES) for found in metadata.distributions(name=name)]
+        code = [file_sha256(path) for path in sorted(Path(__file__).parent.rglob("*.py"))]
         gpus = os.environ.get("CUDA_VISIBLE_DEVICES"), sorted(map(str, Path("/proc/driver/nvidia/gpus").glob("*")))
         weights = [
-            graph_digest(each)
+            contents_digest(each)
             for each in (graph, graph.with_name(HALF_GRAPH_FILE), (graph.parent / INT8_FILE).parent)
             if each.exists()
         ]
@@ -49,11 +49,11 @@ class Trials:
     def of(self, engine: str) -> Trial:
         folder = cached_folder("trials", f"{self._key}-{engine}", lambda staged: self._run(engine, staged))
         with np.load(folder / RESULT_FILE) as stored:
-            return Trial(engine, stored["features"], float(stored["tiles_per_second"]))
+            return Trial(stored["features"], float(stored["tiles_per_second"]))
 
     def _run(self, engine: str, folder: Path) -> None:
         command = [sys.executable, "-P", "-m", __name__, engine, str(self._graph), str(self._input_px), str(folder)]
-        with scratch_folder() as scratch, tempfile.TemporaryFile() as log, guarded(command, scratch, log) as process:
+        with scratch_folder() as scratch, tempfile.TemporaryFile() as log, supervised(command, scratch, log) as process:
             if process.wait():
                 log.seek(0)
                 last_line = log.read().decode(errors="replace").strip().rpartition("\n")[2]
@@ -61,11 +61,11 @@ class Trials:
 
 
 def _measure(name: str, graph: Path, input_px: int, folder: Path) -> None:
-    from siteblind_deploy.engines.probe import probe_tiles  # OpenCV is not needed once the trials are cached.
+    from siteblind_deploy.engines.synthetic_tiles import synthetic_tiles  # Cached trials need no OpenCV.
 
     engine = load_engine(name, graph)
     features, speeds = [], []
-    for tiles in np.array_split(probe_tiles(input_px), ROUNDS):
+    for tiles in np.array_split(synthetic_tiles(input_px), ROUNDS):
         start = time.perf_counter()
         features.append(engine.run(tiles)[FEATURES])
         speeds.append(len(tiles) / (time.perf_counter() - start))

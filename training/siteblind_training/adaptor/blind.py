@@ -8,15 +8,15 @@ import scipy.linalg
 import torch
 from torch import Tensor, nn
 
-from siteblind.aliases import Floats
 from siteblind.errors import CohortError
-from siteblind_training.adaptor.data import Rows
+from siteblind.types import Floats
 from siteblind_training.adaptor.disease import DiseaseSettings, fit_disease
 from siteblind_training.adaptor.hardware import on_training_device, training_device
 from siteblind_training.adaptor.morphology import MorphologySettings, fit_morphology, whitening
 from siteblind_training.adaptor.network import Adaptor, Affine, Fitted
 from siteblind_training.adaptor.reduction import fit_reduction
-from siteblind_training.adaptor.tiles import Tiles
+from siteblind_training.adaptor.tiles import TrainingTiles
+from siteblind_training.cohort.rows import Rows
 
 MORPHOLOGY_COLUMNS = 31
 WIDEST = 1024
@@ -26,7 +26,7 @@ WIDEST = 1024
 class BlindSettings:
     width: int | None = None
     disease_share: float = 0.7
-    """Of the embedding's variance, and so of the distances in it."""
+    """The disease scores get this share of the embedding's variance, and so of the distances in it."""
     max_rows: int = 200_000
     seed: int = 0
     disease: DiseaseSettings = field(default_factory=DiseaseSettings)
@@ -35,7 +35,7 @@ class BlindSettings:
     def width_for(self, class_count: int) -> int:
         width = class_count - 1 + MORPHOLOGY_COLUMNS if self.width is None else self.width
         if not class_count <= width <= WIDEST:
-            raise CohortError(f"With {class_count} classes, --width must lie between {class_count} and {WIDEST}.")
+            raise CohortError(f"With {class_count} classes, `width=` must lie between {class_count} and {WIDEST}.")
         return width
 
 
@@ -55,7 +55,7 @@ def fit_blind(rows: Rows, settings: BlindSettings) -> Fitted:
         # Logits have one degree of freedom fewer than there are classes.
         contrasts = torch.tensor(scipy.linalg.helmert(class_count)).float()
         disease = nn.Sequential(logits, Affine(torch.zeros(class_count), contrasts.T))
-        tiles = Tiles(rows, values)
+        tiles = TrainingTiles(rows, values)
         morphology, adversary = fit_morphology(tiles, disease, settings.width_for(class_count), settings.morphology)
         columns = SideBySide([disease, morphology])
         unscaled = columns(values)

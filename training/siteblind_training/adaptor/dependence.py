@@ -6,7 +6,7 @@ from torch import Tensor
 def site_dependence(embedding: Tensor, sites: Tensor, cubic: float = 0.0, quadratic: float = 0.5) -> Tensor:
     """HSIC under a polynomial kernel: how far the sites' first, second and third moments differ.
 
-    `sites` comes from `Tiles.site_beyond_class`. Each tile's pairing with itself is left out, so that the estimate
+    `sites` comes from `site_beyond_class`. Each tile's pairing with itself is left out, so that the estimate
     is about zero when the sites are alike.
     """
     pairs = (sites @ sites.T).fill_diagonal_(0)

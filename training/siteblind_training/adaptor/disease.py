@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
 
-from siteblind.aliases import Floats
+from siteblind.types import Floats
 from siteblind_training.adaptor.calibration import fit_calibration
-from siteblind_training.adaptor.data import Rows
 from siteblind_training.adaptor.dependence import site_dependence
 from siteblind_training.adaptor.hardware import fast_matrices
-from siteblind_training.adaptor.tiles import Tiles, centred, group_means
+from siteblind_training.adaptor.tiles import TrainingTiles, centred, group_means
+from siteblind_training.cohort.rows import Rows
 
 FOLDS = 4
 
@@ -30,16 +30,16 @@ class DiseaseSettings:
     dependence: float = 2.0
 
     def suited_to(self, rows: Rows) -> "DiseaseSettings":
-        """A tile's own label says far more of it than its slide's does, so less needs to be held back."""
+        """Regularise less for tile labels, which say far more about a tile than its slide's label does."""
         if not rows.has_tile_labels:
             return self
         return replace(self, ridge=0.5, site_ridge=0.3, noise=0.7, slide_noise=0.5, dependence=0.5)
 
 
 class Member(nn.Module):
-    """A linear discriminant and a small network with equal say. They err differently, so their sum beats both."""
+    """Adds a linear discriminant and a small network with equal weight. They err differently, so the sum beats both."""
 
-    def __init__(self, tiles: Tiles, settings: DiseaseSettings) -> None:
+    def __init__(self, tiles: TrainingTiles, settings: DiseaseSettings) -> None:
         super().__init__()
         directions = _fit_discriminant(tiles, settings)
         self.directions = nn.Buffer(directions / _spread(tiles.values @ directions))
@@ -63,19 +63,19 @@ class DiseaseLogits(nn.Module):
 
 
 def fit_disease(rows: Rows, values: Tensor, settings: DiseaseSettings, seed: int) -> tuple[DiseaseLogits, Floats]:
-    """Also returns each row's probabilities from the member that did not see its patient."""
+    """Fit the disease scores, and return each row's probabilities from the member that did not see its patient."""
     settings = settings.suited_to(rows)
     members, scores = [], torch.zeros(len(rows), len(rows.classes))
     for held_out in rows.folds(FOLDS, seed):
         mask = torch.tensor(held_out)
-        members.append(Member(Tiles(rows.subset(~held_out), values[~mask]), settings))
+        members.append(Member(TrainingTiles(rows.subset(~held_out), values[~mask]), settings))
         scores[mask] = members[-1](values[mask])
     calibration = fit_calibration(scores.cpu().numpy(), np.eye(len(rows.classes))[rows.label])
     return DiseaseLogits(members, calibration.scale, calibration.bias), calibration.probabilities
 
 
-def _fit_discriminant(tiles: Tiles, settings: DiseaseSettings) -> Tensor:
-    """Ridge regression on what the labels describe: tiles, or else the means of slides.
+def _fit_discriminant(tiles: TrainingTiles, settings: DiseaseSettings) -> Tensor:
+    """Fit a ridge regression on what the labels describe: tiles, or else the means of slides.
 
     Directions along which the sites of one class differ are penalised further.
     """
@@ -91,7 +91,7 @@ def _fit_discriminant(tiles: Tiles, settings: DiseaseSettings) -> Tensor:
     )
 
 
-def _fit_network(tiles: Tiles, settings: DiseaseSettings) -> nn.Module:
+def _fit_network(tiles: TrainingTiles, settings: DiseaseSettings) -> nn.Module:
     width, size = tiles.values.shape[1], settings.batch_size
     network = nn.Sequential(nn.Linear(width, settings.hidden), nn.GELU(), nn.Linear(settings.hidden, tiles.class_count))
     optimiser = torch.optim.AdamW(network.parameters(), settings.learning_rate, fused=True)

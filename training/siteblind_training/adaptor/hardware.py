@@ -3,15 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from typing import Any, TypeVar
 
 import joblib
 import torch
 
-from siteblind.pipeline import usable_cores
+from siteblind._util.concurrency import usable_cores
+from siteblind.types import Result
 
-Result = TypeVar("Result")
-Other = TypeVar("Other")
 MOST_WORKERS = 8
 
 
@@ -25,7 +23,7 @@ def on_training_device() -> AbstractContextManager[object]:
 
 
 def fast_matrices() -> AbstractContextManager[object]:
-    """bf16 on a CPU that has it, where it multiplies four times as fast. These networks are too small to need it on
+    """Use bf16 on a CPU that has it, where it multiplies four times as fast. The networks are too small to need it on
     a GPU."""
     return torch.autocast("cpu", enabled=_cpu_has_bf16())
 
@@ -36,7 +34,7 @@ def _cpu_has_bf16() -> bool:
 
 
 def run_all(jobs: Sequence[Callable[[], Result]]) -> Iterator[Result]:
-    """Results in order, from a process for each core.
+    """Run the jobs in a process for each core, and yield their results in order.
 
     Networks this small gain little from threads, and on one thread a result does not depend on the number of cores.
     """
@@ -44,9 +42,3 @@ def run_all(jobs: Sequence[Callable[[], Result]]) -> Iterator[Result]:
     with joblib.parallel_config("loky", inner_max_num_threads=1):
         parallel = joblib.Parallel(workers, return_as="generator", max_nbytes=None, batch_size=1)
         yield from parallel(joblib.delayed(job)() for job in jobs)
-
-
-def run_both(first: Callable[[], Result], second: Callable[[], Other]) -> tuple[Result, Other]:
-    jobs: list[Callable[[], Any]] = [first, second]
-    one, other = run_all(jobs)
-    return one, other

@@ -5,10 +5,10 @@ from typing import TypeAlias
 
 from siteblind.errors import SiteblindError
 from siteblind_training.adaptor.blind import BlindSettings, fit_blind
-from siteblind_training.adaptor.data import Rows
 from siteblind_training.adaptor.morphology import MorphologySettings
 from siteblind_training.adaptor.network import Fitted
 from siteblind_training.adaptor.paper import PaperSettings, fit_paper
+from siteblind_training.cohort.rows import Rows
 
 Settings: TypeAlias = BlindSettings | PaperSettings
 MOST_STEPS = 100_000
@@ -16,9 +16,9 @@ MOST_STEPS = 100_000
 
 def blind_settings(width: int | None = None, steps: int | None = None, seed: int = 0) -> BlindSettings:
     if steps is not None and not 1 <= steps <= MOST_STEPS:
-        raise SiteblindError(f"--steps must lie between 1 and {MOST_STEPS:,}.")
+        raise SiteblindError(f"`steps=` must lie between 1 and {MOST_STEPS:,}.")
     if not 0 <= seed < 2**32:
-        raise SiteblindError(f"--seed must lie between 0 and {2**32 - 1}.")
+        raise SiteblindError(f"`seed=` must lie between 0 and {2**32 - 1}.")
     settings = BlindSettings(width=width, seed=seed)
     return replace(settings, morphology=MorphologySettings(steps=steps)) if steps else settings
 
@@ -28,7 +28,7 @@ def choose_settings(method: str, width: int | None = None, steps: int | None = N
     if method == "blind":
         return settings
     if width or steps:
-        raise SiteblindError("`--method paper` is the paper's recipe exactly; leave out --width and --steps.")
+        raise SiteblindError("`method=paper` is the paper's recipe exactly; leave out `width=` and `steps=`.")
     return PaperSettings(seed=seed)
 
 

@@ -8,9 +8,10 @@ from torch.nn.functional import cross_entropy, one_hot
 
 from siteblind_training.adaptor.dependence import site_dependence
 from siteblind_training.adaptor.hardware import fast_matrices
+from siteblind_training.adaptor.network import mlp
 from siteblind_training.adaptor.reduction import COMPONENTS
 from siteblind_training.adaptor.reversal import reverse_gradient
-from siteblind_training.adaptor.tiles import Tiles, centred
+from siteblind_training.adaptor.tiles import TrainingTiles, centred
 
 
 @dataclass(frozen=True)
@@ -48,16 +49,10 @@ class Morphology(nn.Module):
 class Adversary(nn.Module):
     """Names the site. It is told the class, so a site's case mix is no reason to erase the disease."""
 
-    def __init__(self, width: int, tiles: Tiles, hidden: int = 256) -> None:
+    def __init__(self, width: int, tiles: TrainingTiles, hidden: int = 256) -> None:
         super().__init__()
         self.class_count = tiles.class_count
-        self.layers = nn.Sequential(
-            nn.Linear(width + tiles.class_count, hidden),
-            nn.LeakyReLU(0.1),
-            nn.Linear(hidden, hidden),
-            nn.LeakyReLU(0.1),
-            nn.Linear(hidden, tiles.site_count),
-        )
+        self.layers = mlp(width + tiles.class_count, hidden, hidden, tiles.site_count, leak=0.1)
 
     def forward(self, embedding: Tensor, label: Tensor) -> Tensor:
         with fast_matrices():
@@ -66,7 +61,7 @@ class Adversary(nn.Module):
 
 
 def whitening(values: Tensor) -> tuple[Tensor, Tensor]:
-    """The centre and matrix that give `values` unit covariance. Each column depends only on those before it."""
+    """Return the centre and matrix that give `values` unit covariance. Each column depends only on earlier ones."""
     centre = values.mean(dim=0)
     covariance = ((values - centre).T @ (values - centre) / len(values)).double()
     identity = torch.eye(len(covariance), dtype=torch.float64)
@@ -75,7 +70,7 @@ def whitening(values: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def fit_morphology(
-    tiles: Tiles, disease: nn.Module, width: int, settings: MorphologySettings
+    tiles: TrainingTiles, disease: nn.Module, width: int, settings: MorphologySettings
 ) -> tuple[Morphology, Adversary]:
     """`disease` gives the embedding's first columns, which are fixed; the rest, up to `width`, are learned here."""
     morphology = Morphology(tiles.values.shape[1], width - tiles.class_count + 1, settings)
@@ -115,14 +110,14 @@ def fit_morphology(
     return morphology.eval().requires_grad_(False), adversary
 
 
-def _sampling_weights(tiles: Tiles) -> Tensor:
+def _sampling_weights(tiles: TrainingTiles) -> Tensor:
     """Classes keep their shares. Within one, a site counts by the root of its size: small ones are heard, but a
     site of one slide does not have that slide erased as if it were a hospital."""
     weights = tiles.bag_share / torch.bincount(tiles.cell, tiles.bag_share)[tiles.cell].sqrt()
     return weights * (torch.bincount(tiles.label, tiles.bag_share) / torch.bincount(tiles.label, weights))[tiles.label]
 
 
-def _with_another_slides_look(tiles: Tiles, batch: Tensor) -> Tensor:
+def _with_another_slides_look(tiles: TrainingTiles, batch: Tensor) -> Tensor:
     """Move tiles part of the way to another slide of their site and class: the game is then about sites, not about
     the few slides that we have of each."""
     shift = tiles.bag_means[tiles.bag[tiles.mates(batch)]] - tiles.bag_means[tiles.bag[batch]]
@@ -134,5 +129,5 @@ def _blurred(embedding: Tensor, settings: MorphologySettings) -> Tensor:
 
 
 def _explained(whitened: Tensor, target: Tensor) -> Tensor:
-    """The share of the reduced features' variance that the best linear decoder rebuilds, in closed form."""
+    """Return the share of the reduced features' variance that the best linear decoder rebuilds."""
     return (whitened.T @ target / len(target)).square().sum() / COMPONENTS

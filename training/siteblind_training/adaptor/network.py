@@ -8,8 +8,8 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from siteblind.aliases import Floats
-from siteblind_training.adaptor.data import Rows
+from siteblind.types import Floats
+from siteblind_training.cohort.rows import Rows
 
 
 class Standardise(nn.Module):
@@ -38,7 +38,7 @@ class Affine(nn.Module):
 
 
 class Adaptor(nn.Module):
-    """Features to (embedding, probabilities). The classifier sees nothing but the embedding."""
+    """Maps features to an embedding and probabilities. The classifier sees nothing but the embedding."""
 
     def __init__(self, projection: nn.Module, classifier: nn.Module) -> None:
         super().__init__()
@@ -53,18 +53,20 @@ class Adaptor(nn.Module):
 class Fitted:
     adaptor: Adaptor
     guess_site: Callable[[Rows], Floats]
-    """The adversary's own probabilities, kept only so that an audit can set them beside a fresh probe's."""
+    """This gives the adversary's own probabilities, so that an audit can set them beside a fresh probe's."""
     cross_fitted: tuple[Rows, Floats] | None = None
-    """Training rows with probabilities from fits that left their patient out, if the method has them."""
+    """If the method has them, these are training rows with probabilities from fits that left their patient out."""
 
     @torch.no_grad()
     def apply(self, rows: Rows) -> tuple[Floats, Floats]:
-        """Embeddings and probabilities."""
+        """Return the rows' embeddings and probabilities."""
         embeddings, probabilities = zip(*map(self.adaptor, rows.chunks()), strict=True)
         return torch.cat(embeddings).numpy(), torch.cat(probabilities).numpy()
 
 
-def mlp(*widths: int) -> nn.Sequential:
-    """Linear layers of these widths with ReLU between them."""
-    layers = [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU())]
+def mlp(*widths: int, leak: float = 0) -> nn.Sequential:
+    """Build linear layers of these widths, with ReLU between them."""
+    layers = [
+        layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.LeakyReLU(leak) if leak else nn.ReLU())
+    ]
     return nn.Sequential(*layers[:-1])

@@ -7,18 +7,18 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from siteblind.aliases import Floats
-from siteblind_training.adaptor.data import Rows
+from siteblind.types import Floats
 from siteblind_training.adaptor.hardware import training_device
 from siteblind_training.adaptor.network import Adaptor, Fitted, Standardise, mlp
 from siteblind_training.adaptor.reversal import reverse_gradient
+from siteblind_training.cohort.rows import Rows
 
 
 @dataclass(frozen=True)
 class PaperSettings:
     width: int = 512
     strength: float = 0.5
-    """The paper's λ."""
+    """This is the paper's λ."""
     batch_size: int = 64
     epochs: int = 30
     learning_rate: float = 1e-4

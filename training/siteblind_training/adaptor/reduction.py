@@ -3,15 +3,15 @@
 import torch
 from torch import Tensor, nn
 
-from siteblind_training.adaptor.data import Rows
 from siteblind_training.adaptor.network import Affine, Standardise
+from siteblind_training.cohort.rows import Rows
 
 COMPONENTS = 192
 SAMPLE_ROWS = 16_000
 
 
 def principal_axes(standardised: Tensor) -> tuple[Tensor, Tensor]:
-    """The leading axes as columns, and the variance along each."""
+    """Return the leading axes as columns, and the variance along each."""
     count = min(COMPONENTS, *standardised.shape)
     _, singular, axes = torch.svd_lowrank(standardised, q=min(count + 32, *standardised.shape), niter=2)
     return axes[:, :count], singular[:count].square() / len(standardised)

@@ -4,6 +4,6 @@ from torch import Tensor
 
 
 def reverse_gradient(values: Tensor, strength: float) -> Tensor:
-    """The identity going forward; going backward, multiplies the gradient by `-strength`."""
+    """Pass the values on unchanged, and multiply their gradient by `-strength`."""
     constant = values.detach()
     return constant - strength * (values - constant)

@@ -5,15 +5,15 @@ Packages offer it only for correcting one whole table, whereas an audit must app
 
 import numpy as np
 
-from siteblind.aliases import Floats
-from siteblind_training.adaptor.data import Rows
+from siteblind.types import Floats
+from siteblind_training.cohort.rows import Rows
 
 ITERATIONS = 20
 TINY = 1e-12
 
 
 class ComBat:
-    """Fitted with the class as a covariate, so that case mix is kept; applied without, as the class is unknown."""
+    """It is fitted with the class as a covariate to keep the case mix, and applied without, as the class is unknown."""
 
     def __init__(self, rows: Rows) -> None:
         values = rows.features().numpy().astype(np.float64)
@@ -38,7 +38,7 @@ class ComBat:
 
 
 def _shift_and_scale(values: Floats) -> tuple[Floats, Floats]:
-    """Parametric empirical Bayes: a normal prior on the shifts and an inverse gamma one on the variances."""
+    """Estimate by empirical Bayes, with a normal prior on the shifts and an inverse gamma one on the variances."""
     count, means = len(values), values.mean(axis=0)
     if count < 2:
         return np.zeros_like(means), np.ones_like(means)

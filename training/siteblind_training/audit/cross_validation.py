@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from siteblind.aliases import Floats, Integers
+from siteblind.types import Floats, Integers
 from siteblind_training.adaptor.blind import BlindSettings
-from siteblind_training.adaptor.data import Rows
 from siteblind_training.adaptor.paper import PaperSettings
 from siteblind_training.audit import metrics
-from siteblind_training.audit.contenders import Method, run_adaptor, run_method
+from siteblind_training.audit.compared_methods import Method, run_adaptor, run_method
 from siteblind_training.audit.findings import Figure, SweepPoint
 from siteblind_training.audit.probes import guess_sites, linear_probe, mlp_probe
+from siteblind_training.cohort.rows import Rows
 
 FOLDS, FEWEST_FOLDS = 5, 3
 DRAWS = 200
@@ -27,7 +27,7 @@ class Fold:
 
 
 def fold_count(rows: Rows, seed: int) -> int:
-    """The paper's five, unless only larger folds have enough patients of a site for it to be scored."""
+    """Take the paper's five folds, unless only larger folds have enough patients of a site for it to be scored."""
 
     def can_score(count: int) -> bool:
         counts = (rows.subset(fold).patient_counts() for fold in rows.folds(count, seed))

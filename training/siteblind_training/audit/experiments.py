@@ -7,18 +7,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from siteblind.aliases import Floats
+from siteblind.types import Floats
 from siteblind_training.adaptor.blind import BlindSettings
-from siteblind_training.adaptor.data import Rows
 from siteblind_training.audit import plots
-from siteblind_training.audit.contenders import TITLES, Method
+from siteblind_training.audit.compared_methods import TITLES, Method
 from siteblind_training.audit.cross_validation import STRENGTHS, Fold, audit_fold, summarise, sweep_point
 from siteblind_training.audit.findings import FeatureSet, MethodFindings
 from siteblind_training.audit.transfer import confounded_training, hospital_groups, leave_out
 from siteblind_training.audit.verdict import verdict
+from siteblind_training.cohort.rows import Rows
 
 Key: TypeAlias = tuple[str, str, Hashable]
-"""The kind of experiment, its method, and which fold, hospital or λ."""
+"""A key holds the kind of experiment, its method, and its fold, hospital or λ."""
 PICTURED: tuple[Method, ...] = ("raw", "paper", "blind")
 
 
@@ -47,14 +47,10 @@ class Experiments:
         def of(kind: str, method: str) -> list[Any]:
             return [result for key, result in results.items() if key[:2] == (kind, method)]
 
-        methods: dict[str, MethodFindings] = {
-            method: MethodFindings(
-                figures=summarise(of("fold", method)),
-                left_out=of("left out", method),
-                confounded=results["confounded", method, None],
-            )
-            for method in TITLES
-        }
+        methods: dict[str, MethodFindings] = {}
+        for method in TITLES:
+            figures, (confounded,) = summarise(of("fold", method)), of("confounded", method)
+            methods[method] = MethodFindings(figures=figures, left_out=of("left out", method), confounded=confounded)
         findings = FeatureSet(
             name=self._name,
             width=self._rows.width,

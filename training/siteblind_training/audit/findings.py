@@ -2,15 +2,15 @@
 
 from typing import Literal
 
-from siteblind.documents import Document
+from siteblind._util.documents import Document
 
 
 class Figure(Document):
     mean: float | None
     std: float | None
-    """Over the folds."""
+    """This is the standard deviation over the folds."""
     interval: tuple[float, float] | None = None
-    """95%, by resampling patients."""
+    """This is the 95% interval, found by resampling patients."""
 
 
 class Hospital(Document):
@@ -57,12 +57,12 @@ class Report(Document):
     rows: int
     rows_used: int
     filtered: bool
-    """Whether a zero-shot filter chose the training tiles. Only figures named `filtered_*` are validated on such."""
+    """This says whether a zero-shot filter chose the training tiles. Only `filtered_*` figures are judged on such."""
     patients: int
     classes: list[str]
     sites: list[str]
     patient_counts: list[list[int]]
-    """Sites by classes."""
+    """There is a row for each site and a column for each class."""
     folds: int
     seed: int
     feature_sets: list[FeatureSet]

@@ -9,8 +9,8 @@ from sklearn.metrics import f1_score, r2_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, normalize
 
-from siteblind.aliases import Floats, Integers, Mask
-from siteblind_training.adaptor.data import Rows
+from siteblind.types import Floats, Integers, Mask
+from siteblind_training.cohort.rows import Rows
 
 NEIGHBOURS = 21
 QUERY_ROWS = 1024
@@ -21,7 +21,7 @@ its AUC near zero would flatter the mean."""
 
 
 def weighted_aucs(positive: Mask, scores: Floats, weights: Floats) -> Floats:
-    """One AUC for each row of `weights`, from a single sort; ties count half."""
+    """Return one AUC for each row of `weights`, from a single sort. Ties count half."""
     order = scores.argsort()
     starts = np.flatnonzero(np.r_[True, np.diff(scores[order]) > 0])
     ordered = weights[:, order]
@@ -30,7 +30,7 @@ def weighted_aucs(positive: Mask, scores: Floats, weights: Floats) -> Floats:
 
 
 def macro_aucs(truth: Integers, probabilities: Floats, weights: Floats, among: Integers | None = None) -> Floats:
-    """The mean of one-against-rest AUCs of the classes `among`, by default all that are present."""
+    """Average the one-against-rest AUCs of the classes `among`, by default all that are present."""
     classes = np.unique(truth) if among is None else among
     return mean_defined([weighted_aucs(truth == k, probabilities[:, k], weights) for k in classes], len(weights))
 
@@ -40,7 +40,7 @@ def macro_auc(truth: Integers, probabilities: Floats) -> float:
 
 
 def site_aucs(rows: Rows, guesses: Floats, weights: Floats) -> Floats:
-    """Taken within each class, so that a site's case mix does not count as leakage."""
+    """Take the site AUCs within each class, so that a site's case mix does not count as leakage."""
     counts, aucs, sizes = rows.patient_counts(), [], []
     for label in np.unique(rows.label):
         inside, among = rows.label == label, np.flatnonzero(counts[:, label] >= MIN_PATIENTS_TO_NAME)
@@ -50,7 +50,7 @@ def site_aucs(rows: Rows, guesses: Floats, weights: Floats) -> Floats:
 
 
 def mean_defined(figures: list[Floats], length: int, sizes: list[int] | None = None) -> Floats:
-    """The mean of arrays of this `length`, leaving out NaN."""
+    """Average arrays of this `length`, leaving out NaN."""
     stacked = np.reshape(figures, (len(figures), length))
     counted = np.isfinite(stacked) * np.reshape(sizes or [1] * len(figures), (-1, 1))
     return _ratio((np.nan_to_num(stacked) * counted).sum(axis=0), counted.sum(axis=0))
@@ -63,14 +63,14 @@ def accuracy_auc_f1(truth: Integers, probabilities: Floats) -> tuple[float, floa
 
 
 def calibration_error(truth: Integers, probabilities: Floats) -> float:
-    """The expected gap between the top class's probability and how often it is right."""
+    """Return the expected gap between the top class's probability and how often it is right."""
     confidence = probabilities.max(axis=1)
     gap = confidence - (probabilities.argmax(axis=1) == truth)
     return float(np.abs(np.bincount(np.ceil(confidence * CALIBRATION_BINS).astype(int), gap)).sum() / len(truth))
 
 
 def neighbour_counts(embeddings: Floats, rows: Rows, neighbours: int = NEIGHBOURS) -> Integers:
-    """For each tile, how many of its nearest tiles of other patients share only its class, and only its site."""
+    """Count how many of each tile's nearest tiles from other patients share only its class, and only its site."""
     unit, counts = normalize(embeddings), []
     for start in range(0, len(rows), QUERY_ROWS):
         query = slice(start, start + QUERY_ROWS)
@@ -82,25 +82,25 @@ def neighbour_counts(embeddings: Floats, rows: Rows, neighbours: int = NEIGHBOUR
 
 
 def robustness_indices(counts: Integers, weights: Floats) -> Floats:
-    """PathoROB's index, from `neighbour_counts`: the share of those neighbours that the disease explains."""
+    """Return PathoROB's index: the share of the neighbours in `counts` that the disease explains."""
     pooled = weights @ counts
     return _ratio(pooled[:, 0], pooled.sum(axis=1))
 
 
 def performance_drop(accuracies: Floats) -> float:
-    """PathoROB's average performance drop, from rising confounding (rows, the first with none) by repetitions."""
+    """Return PathoROB's average drop. The rows go from no confounding upward, and the columns are repetitions."""
     return float(np.mean(accuracies[1:] / accuracies[0] - 1)) if accuracies[0].all() else math.nan
 
 
 def retained_share(train: Floats, raw_train: Floats, test: Floats, raw_test: Floats) -> float:
-    """The share of the raw features' variance that a linear map recovers from the embedding."""
+    """Return the share of the raw features' variance that a linear map recovers from the embedding."""
     scale = StandardScaler().fit(raw_train).transform
     inverse = make_pipeline(StandardScaler(), Ridge(solver="cholesky")).fit(train.astype(float), scale(raw_train))
     return float(r2_score(scale(raw_test), inverse.predict(test), multioutput="variance_weighted"))
 
 
 def patient_weights(rows: Rows, draws: int, random: np.random.Generator) -> Floats:
-    """A row of ones, then for each draw how often each tile's patient was resampled."""
+    """Return a row of ones, then for each draw how often each tile's patient was resampled."""
     patient = pd.factorize(rows.patient)[0]
     drawn = random.multinomial(rows.patients, np.full(rows.patients, 1 / rows.patients), draws)
     return np.vstack([np.ones(len(rows)), drawn[:, patient]])

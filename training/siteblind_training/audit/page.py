@@ -5,23 +5,21 @@ from pathlib import Path
 
 import jinja2
 
-from siteblind.files import atomic_files
-from siteblind_training.audit.contenders import TITLES
+from siteblind._util.files import atomic_files
+from siteblind_training.audit.compared_methods import TITLES
 from siteblind_training.audit.findings import Report
 
 
 def write_report(out: Path, report: Report, pictures: list[dict[str, bytes]]) -> None:
     """`pictures` holds each feature set's PNG files by kind."""
-    templates = jinja2.Environment(loader=jinja2.PackageLoader("siteblind_training.audit", "."), autoescape=True)
+    template = jinja2.Template(Path(__file__).with_name("report.html").read_text("utf-8"), autoescape=True)
     inline = [{kind: base64.b64encode(png).decode() for kind, png in each.items()} for each in pictures]
     files = {
         f"{kind}{f'-{number}' if len(pictures) > 1 else ''}.png": png
         for number, each in enumerate(pictures, 1)
         for kind, png in each.items()
     }
-    files["report.html"] = (
-        templates.get_template("report.html").render(report=report, titles=TITLES, pictures=inline).encode()
-    )
+    files["report.html"] = template.render(report=report, titles=TITLES, pictures=inline).encode()
     files["report.json"] = report.to_json().encode()
     with atomic_files(*(out / name for name in files)) as staged:
         for path, content in zip(staged, files.values(), strict=True):

@@ -12,11 +12,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 
-from siteblind.aliases import Floats, Integers
 from siteblind.results.palette import DISTINCT
-from siteblind_training.adaptor.data import Rows
-from siteblind_training.audit.contenders import TITLES
+from siteblind.types import Floats, Integers
+from siteblind_training.audit.compared_methods import TITLES
 from siteblind_training.audit.findings import FeatureSet
+from siteblind_training.cohort.rows import Rows
 
 COLOURS = np.array(DISTINCT) / 255
 TSNE_ROWS = 2000

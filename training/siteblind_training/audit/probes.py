@@ -11,11 +11,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 from torch.nn.functional import cross_entropy
 
-from siteblind.aliases import Floats, Integers
-from siteblind_training.adaptor.data import Rows
+from siteblind.types import Floats, Integers
 from siteblind_training.adaptor.hardware import fast_matrices, training_device
 from siteblind_training.adaptor.network import mlp
 from siteblind_training.audit.metrics import macro_auc
+from siteblind_training.cohort.rows import Rows
 
 Probe: TypeAlias = Callable[[Floats, Integers, int, Floats], Floats]
 
@@ -26,7 +26,7 @@ STRENGTHS = (1e-3, 1e-2, 1e-1, 1.0)
 
 
 def mlp_probe(train: Floats, target: Integers, count: int, test: Floats) -> Floats:
-    """The paper's probe."""
+    """Train the paper's MLP probe, and return its probabilities for the test values."""
     torch.manual_seed(0)
     device, scaler = training_device(), StandardScaler().fit(train)
     inputs, unseen = (
@@ -61,7 +61,7 @@ def linear_probe(
 
 
 def tuned_disease_probe(train: Floats, rows: Rows, test: Floats) -> Floats:
-    """Logistic regression, as strong as can be made: its penalty is chosen on held-out training patients."""
+    """Fit a logistic regression whose penalty is chosen on held-out training patients."""
 
     def held_out_auc(c: float) -> float:
         probabilities = np.zeros((len(rows), len(rows.classes)))
@@ -74,7 +74,7 @@ def tuned_disease_probe(train: Floats, rows: Rows, test: Floats) -> Floats:
 
 
 def guess_sites(probe: Probe, train: Floats, train_rows: Rows, test: Floats, test_rows: Rows) -> tuple[Floats, Floats]:
-    """From a probe fitted on the training patients, and from probes fitted on other held-out patients.
+    """Guess the sites twice: with a probe fitted on the training patients, and with probes on other held-out ones.
 
     The first alone could be fooled: an adaptor can hide the site for the very patients that it was trained on.
     """

@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import recall_score
 
-from siteblind.aliases import Floats, Integers, Mask
+from siteblind.types import Floats, Integers, Mask
 from siteblind_training.adaptor.blind import BlindSettings
-from siteblind_training.adaptor.data import Rows
 from siteblind_training.audit import metrics
-from siteblind_training.audit.contenders import Method, predict_disease, run_method
+from siteblind_training.audit.compared_methods import Method, predict_disease, run_method
 from siteblind_training.audit.findings import Confounded, Hospital
 from siteblind_training.audit.probes import linear_probe
+from siteblind_training.cohort.rows import Rows
 
 MOST_LEFT_OUT = 6
 CONFOUNDING = (0.0, 0.25, 0.5, 0.75, 1.0)
@@ -19,7 +19,7 @@ MIN_PATIENTS_PER_CELL = 2
 
 
 def hospital_groups(rows: Rows) -> dict[str, Mask]:
-    """Each hospital alone; if there are many, the largest alone and the rest together."""
+    """Make each hospital a group. If there are many, only the largest stand alone and the rest form one group."""
     by_size = np.argsort(-rows.patient_counts().sum(axis=1), kind="stable")[: len(np.unique(rows.site))]
     alone = by_size if len(by_size) <= MOST_LEFT_OUT else by_size[: MOST_LEFT_OUT - 1]
     groups = {rows.sites[site]: rows.site == site for site in alone}
@@ -58,7 +58,7 @@ def confounded_training(method: Method, rows: Rows, settings: BlindSettings) -> 
 
 
 def _sides(rows: Rows) -> tuple[Integers, Integers] | None:
-    """Each row's side among two groups of classes and two of hospitals, balanced by size; None if a cell is short."""
+    """Assign each row to one of two class groups and two hospital groups, or return None if a pairing is too small."""
     counts = rows.patient_counts()
     label, site = _halves(counts.sum(axis=0))[rows.label], _halves(counts.sum(axis=1))[rows.site]
     cells = pd.Series(rows.patient).groupby(2 * label + site).nunique()
@@ -76,7 +76,7 @@ def _halves(sizes: Integers) -> Integers:
 def _accuracies(
     embeddings: Floats, rows: Rows, sides: tuple[Integers, Integers], random: np.random.Generator
 ) -> Floats:
-    """Training sets of one size, in which a growing share of each class group comes from one hospital group."""
+    """Score classifiers whose training sets have one size, and tie class to hospital more and more."""
     test = rows.folds(3, int(random.integers(2**31)))[0]
     turn = random.integers(2)
     cells = [(label, site) for label in (0, 1) for site in (0, 1)]

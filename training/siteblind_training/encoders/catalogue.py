@@ -82,12 +82,29 @@ SPECS = (
     ),
 )
 # fmt: on
+REVISIONS = {
+    "timm/resnet50.tv_in1k": "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
+    "timm/vit_small_patch14_dinov2.lvd142m": "4610ca143709d58a633b6397a74412c2c3842454",
+    "prov-gigapath/prov-gigapath": "64f9e26c15019f2d4f6d9113c6822f88bb16b01b",
+    "MahmoodLab/UNI": "b55a5ec6cade1a39edfe6534189a9b8ca7a022f0",
+    "MahmoodLab/UNI2-h": "d517a8dd47902dd7c308b3c36f63bce47e7b9a43",
+    "MahmoodLab/CONCH": "f9ca9f877171a28ade80228fb195ac5d79003357",
+    "MahmoodLab/TITAN": "dac6773d9961cfc75503440676ff157a2c6e8d2e",
+    "bioptimus/H-optimus-0": "b145cc1e6c6b30d3251aa8b1f844e6974188a743",
+    "owkin/phikon": "057cc0295895c2df3dd7681a89680da6015cbefe",
+    "owkin/phikon-v2": "2ae989a9c40cffaa27f0a6cb29cc94d1d6f9a5fd",
+    "paige-ai/Virchow": "19eebc84ae33e79f1b2d866e6ff90ae50e522f9a",
+    "paige-ai/Virchow2": "3158645804b69e3f3bc4439d4116edddf0840a72",
+    "kaiko-ai/midnight": "adc6b15679c981cce6f9b018bbad09d16eeeda9f",
+}
+"""The hub commit to download from, so that a maker's later upload cannot change an encoder."""
+
 ENCODERS = {spec.name: spec for spec in SPECS}
 ALIASES = {"titan": "conch-v1.5", "prov-gigapath": "gigapath", "midnight-12k": "midnight"}
 
 
 def catalogued(name: str) -> EncoderSpec | None:
-    """By name, alias or hub repository, whatever the case and punctuation."""
+    """Find an encoder by its name, alias or hub repository, whatever the case and punctuation."""
     names = {**{spec.repository: spec.name for spec in reversed(SPECS)}, **{key: key for key in ENCODERS}, **ALIASES}
     return next((ENCODERS[found] for key, found in names.items() if _letters(key) == _letters(name)), None)
 

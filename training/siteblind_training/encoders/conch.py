@@ -42,7 +42,7 @@ class Conch(nn.Module):
 
 
 def build_conch(spec: EncoderSpec, weights: Weights) -> nn.Module:
-    """The features before the projection, as its makers advise for probes."""
+    """Build CONCH up to the features before the projection, as its makers advise for probes."""
     model, attention = Conch(create_trunk(spec), 512, bias=True), "attn_pool_contrast.attn."
     visual = without(under(weights, "visual."), "attn_pool_caption.", "ln_caption.", "proj_contrast")
     trunk = with_fitted_positions(under(visual, "trunk."), model.trunk, "bilinear", antialias=False)
@@ -68,7 +68,7 @@ def build_conch_v15(spec: EncoderSpec, weights: Weights) -> nn.Module:
 
 
 def _enlarged(table: Tensor, side: int) -> Tensor:
-    """By a scale factor a tenth of a patch too large, as in training. timm's resampling gives other values."""
+    """Resize the position table as its makers do, by a tenth of a patch too much. timm gives other values."""
     stored_side = math.isqrt(table.shape[1] - 1)
     if stored_side == side:
         return table

@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from siteblind.card import EncoderCard
+from siteblind._util.files import file_sha256
 from siteblind.errors import ModelError
-from siteblind.files import file_sha256
-from siteblind_training.encoders.catalogue import catalogued
+from siteblind.model.card import EncoderCard
+from siteblind_training.encoders.catalogue import REVISIONS, catalogued
 from siteblind_training.encoders.spec import GENERIC, IMAGENET, EncoderSpec
 from siteblind_training.encoders.store import Store
 
 LOCAL = "local:"
-"""Starts the name of a model that came as a folder. Its path stays out of the card."""
+"""The name of a model that came as a folder starts with this. Its path stays out of the card."""
 
 
 @dataclass(frozen=True)
@@ -26,21 +26,23 @@ class Encoder:
     weights_sha256: str
 
     def copy_to(self, folder: Path) -> None:
-        """With all that it takes to load the encoder from there."""
+        """Copy the weights, and whatever else it takes to load the encoder, into a new folder."""
         folder.mkdir()
         for file in (self.weights, *map(self.weights.with_name, ("config.json", "preprocessor_config.json"))):
             if file.exists():
                 shutil.copyfile(file, folder / file.name)
 
 
-def find_encoder(name: str, folder: Path | None = None, option: str = Store.option) -> Encoder:
-    """`folder` holds the files, in place of the hub."""
+def find_encoder(name: str, folder: Path | None = None) -> Encoder:
+    """Find an encoder's files and hash its weights. If `folder` is given, it takes the place of the hub."""
     spec = catalogued(name)
     if spec is None and Path(name).is_dir():
         name, folder = LOCAL + Path(name).resolve().name, Path(name)
     if (folder and not folder.is_dir()) or (name.startswith(LOCAL) and not folder):
-        raise ModelError(f"The files of {name} are not at hand; give the folder that holds them as {option}.")
-    store = Store(spec.repository if spec else _repository(name, folder), folder, option)
+        raise ModelError(f"The files of {name} are not at hand; give the folder that holds them as `weights=`.")
+    store = Store(
+        repository := spec.repository if spec else _repository(name, folder), folder, REVISIONS.get(repository)
+    )
     spec = spec or _described_by_its_config(name, store)
     weights = store.weights(spec.weights_file, spec.gated)
     digest = file_sha256(weights)
@@ -50,10 +52,10 @@ def find_encoder(name: str, folder: Path | None = None, option: str = Store.opti
 
 
 def encoder_of(card: EncoderCard, folder: Path | None = None) -> Encoder:
-    """The encoder that a card describes, down to its weights."""
+    """Find the encoder that a card describes, and check that it has the same weights."""
     encoder = find_encoder(card.name, folder)
     if encoder.weights_sha256 != card.weights_sha256:
-        raise ModelError(f"The model was trained on other weights of {card.name}; give them to `export` as --weights.")
+        raise ModelError(f"The model was trained on other weights of {card.name}; give them to `export` as `weights=`.")
     return encoder
 
 

@@ -26,7 +26,7 @@ RESERVED_POSITIONS = 2
 
 
 def build_musk(spec: EncoderSpec, weights: Weights) -> nn.Module:
-    """The plain class token, without the projection or the multi-scale passes."""
+    """Build MUSK up to its plain class token, without the projection or the multi-scale passes."""
     vision = without(under(weights, "beit3."), "text_embed.", "vision_embed.mask_token")
     vision = {_timm_name(key): value for key, value in vision.items() if ".B." not in key}
     vision["pos_embed"] = vision.pop("encoder.embed_positions.A.weight")[None, RESERVED_POSITIONS:]

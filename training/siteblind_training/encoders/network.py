@@ -11,17 +11,11 @@ from siteblind_training.encoders.musk import build_musk
 from siteblind_training.encoders.spec import EncoderSpec
 from siteblind_training.encoders.timm_models import build_timm
 
-BUILDERS = {
-    "timm": build_timm,
-    "clam": build_timm,
-    "conch": build_conch,
-    "conch-v1.5": build_conch_v15,
-    "musk": build_musk,
-}
+BUILDERS = {"conch": build_conch, "conch-v1.5": build_conch_v15, "musk": build_musk}
 
 
 class Backbone(nn.Module):
-    """From uint8 tiles, channels last, to features."""
+    """Maps uint8 tiles, with the channels last, to features."""
 
     def __init__(self, encoder: nn.Module, spec: EncoderSpec) -> None:
         super().__init__()
@@ -46,7 +40,7 @@ def load_backbone(encoder: Encoder) -> Backbone:
         network: nn.Module = ImageFeatures(load_transformers(encoder.store.require("config.json"), weights), spec)
     else:
         try:
-            network = BUILDERS[spec.layout](spec, weights)
+            network = BUILDERS.get(spec.layout, build_timm)(spec, weights)
         except KeyError as error:
             raise ModelError(f"The weights lack {error}; check that they are those of {spec.name}.") from error
     return Backbone(network, spec).eval().requires_grad_(False)

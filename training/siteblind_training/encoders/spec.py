@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 Normalisation: TypeAlias = tuple[tuple[float, ...], tuple[float, ...]]
-"""Mean and spread of RGB on a scale of 0 to 1."""
+"""These are the mean and spread of RGB, on a scale of 0 to 1."""
 
 IMAGENET: Normalisation = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 CLIP: Normalisation = ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711))
@@ -19,9 +19,9 @@ class EncoderSpec:
     repository: str
     licence: str
     width: int | None = None
-    """None for a model that is not in the catalogue, whose width shows once it is loaded."""
+    """This is None for a model outside the catalogue, whose width shows once it is loaded."""
     layout: Literal["timm", "transformers", "conch", "conch-v1.5", "musk", "clam"] = "timm"
-    """Whose names and shapes the checkpoint follows."""
+    """The checkpoint follows the names and shapes of this library or model."""
     architecture: str = ""
     arguments: Mapping[str, object] = field(default_factory=dict)
     swiglu: bool = False
@@ -31,12 +31,12 @@ class EncoderSpec:
     gated: bool = False
     input_px: int = 224
     crop_px: int | None = None
-    """The centre of the input that the model sees, if not all."""
+    """If this is set, the model sees only so much of the input's centre."""
     normalisation: Normalisation = IMAGENET
     tile_px: int = 224
     mpp: float = 0.5
-    """With `tile_px`, the tiling that the model was made for."""
+    """The model was made for tiles of `tile_px` pixels at this scale."""
 
 
 GENERIC = EncoderSpec("", "", "see its source", tile_px=256)
-"""What is assumed of a model that is not in the catalogue."""
+"""This is assumed of a model that is not in the catalogue."""

@@ -14,18 +14,19 @@ WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "pytorch_model_vision.
 class Store:
     repository: str
     folder: Path | None = None
-    """If given, the hub is never contacted."""
-    option: str = "--weights"
-    """With which the user gives that folder."""
+    """If there is a folder, the hub is never contacted."""
+    revision: str | None = None
 
     def find(self, name: str) -> Path | None:
         if self.folder:
             return self.folder / name if (self.folder / name).is_file() else None
         try:
-            cached = try_to_load_from_cache(self.repository, name)  # With an answer at hand, the hub is not contacted.
+            cached = try_to_load_from_cache(
+                self.repository, name, revision=self.revision
+            )  # With an answer at hand, the hub is not contacted.
             if cached is not None:
                 return Path(cached) if isinstance(cached, str) else None
-            return Path(hf_hub_download(self.repository, name))
+            return Path(hf_hub_download(self.repository, name, revision=self.revision))
         except errors.RemoteEntryNotFoundError:
             return None
         except errors.GatedRepoError as error:
@@ -35,15 +36,15 @@ class Store:
         except (OSError, errors.HFValidationError) as error:
             raise ModelError(
                 f"Cannot download {self.repository} from Hugging Face ({type(error).__name__}); check its name and the "
-                f"connection, or give a folder with its files as {self.option}."
+                f"connection, or give a folder with its files as `weights=`."
             ) from error
 
     def require(self, *names: str) -> Path:
-        """The first of these files that there is."""
+        """Return the first of these files that exists."""
         found = next(filter(None, map(self.find, names)), None)
         if found is None:
             raise ModelError(
-                f"{self.folder or self.repository} has no {names[0]}; give a folder that does as {self.option}."
+                f"{self.folder or self.repository} has no {names[0]}; give a folder that does as `weights=`."
             )
         return found
 
@@ -62,5 +63,5 @@ class Store:
         return (
             f"{self.repository} is gated and could not be downloaded. Ask for access at "
             f"https://huggingface.co/{self.repository} and run `hf auth login`, "
-            f"or give a folder with its files as {self.option}."
+            f"or give a folder with its files as `weights=`."
         )

@@ -30,7 +30,7 @@ def class_and_mean(tokens: Tensor, prefix: int) -> Tensor:
 
 
 def create_trunk(spec: EncoderSpec, **more: object) -> Any:
-    """Without a classifier, and with its weights left to be loaded."""
+    """Create the timm model without a classifier. Its weights are still to be loaded."""
     arguments: dict[str, Any] = {**spec.arguments, **more, "num_classes": 0}
     if spec.swiglu:  # Without the activation the same weights would load, and compute something else.
         arguments |= {"mlp_layer": SwiGLUPacked, "act_layer": nn.SiLU}

@@ -6,14 +6,14 @@ import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from siteblind.card import EncoderCard
+from siteblind._util.files import cache_root, cached_folder, short_digest
 from siteblind.errors import ModelError
-from siteblind.files import cache_root, cached_folder, short_digest
+from siteblind.model.card import EncoderCard
 from siteblind.triton import contract
-from siteblind.triton.contract import GRAPH_FILE
 
 if TYPE_CHECKING:
     from siteblind_training.encoders.lookup import Encoder
@@ -31,30 +31,25 @@ class ExportedBackbone:
     graph: Path
 
     def link(self, target: Path) -> None:
-        """For a repository in the cache, which may also point to the weights, should PyTorch serve it."""
+        """Link the graph into a cached repository, and the weights too, in case PyTorch serves it."""
         self.place(target, os.link)
         if (weights := self.graph.with_name(contract.WEIGHTS_FOLDER)).is_dir():
             target.with_name(weights.name).symlink_to(weights)
 
-    def place(self, target: Path, copy: Callable[[Path, Path], object] = shutil.copyfile) -> None:
-        if not self.graph.is_dir():
-            copy(self.graph, target)
-            return
-        target.mkdir()
-        for file in self.graph.iterdir():
-            copy(file, target / file.name)
+    def place(self, target: Path, copy: Callable[[Any, Any], object] = shutil.copyfile) -> None:
+        (partial(shutil.copytree, copy_function=copy) if self.graph.is_dir() else copy)(self.graph, target)
 
 
 def export_backbone(name: str, weights: Path | None = None) -> ExportedBackbone:
-    """`name` is what `--encoder` takes, and `weights` a folder with its files."""
+    """`name` is anything that `find_encoder` takes, and `weights` a folder with its files."""
     from siteblind_training.encoders.lookup import find_encoder
 
     return _exported(find_encoder(name, weights))
 
 
 def backbone_of(card: EncoderCard, weights: Path | None = None) -> ExportedBackbone:
-    """The graph that a model was trained on. A cached one needs neither the weights nor PyTorch."""
-    graph = cache_root() / "backbones" / _key(card.name, card.weights_sha256) / GRAPH_FILE
+    """Return the graph that a model was trained on. A cached one needs neither the weights nor PyTorch."""
+    graph = cache_root() / "backbones" / _key(card.name, card.weights_sha256) / contract.GRAPH_FILE
     if graph.exists():
         return ExportedBackbone(card, graph)
     from siteblind_training.encoders.lookup import encoder_of
@@ -75,7 +70,7 @@ def _exported(encoder: "Encoder") -> ExportedBackbone:
             link.unlink(missing_ok=True)
             link.symlink_to(encoder.weights.absolute().parent)
     return ExportedBackbone(
-        EncoderCard.parse((folder / CARD_FILE).read_bytes(), folder, ModelError), folder / GRAPH_FILE
+        EncoderCard.parse((folder / CARD_FILE).read_bytes(), folder, ModelError), folder / contract.GRAPH_FILE
     )
 
 
@@ -100,7 +95,7 @@ def _export(encoder: "Encoder", folder: Path) -> None:
             f"{spec.name} gives features of shape {shape}, not the one vector for each tile that is expected."
         )
     copy_output(program, contract.ADAPTOR_INPUT)
-    save_model(program.model, folder / GRAPH_FILE)
+    save_model(program.model, folder / contract.GRAPH_FILE)
     card = EncoderCard(
         name=spec.name,
         source=spec.repository,

@@ -2,22 +2,23 @@
 
 from tritonclient.grpc import model_config_pb2 as schema
 
-from siteblind.card import EncoderCard, ModelCard
+from siteblind.model.card import EncoderCard, ModelCard
 from siteblind.triton import contract
-from siteblind.triton.repository import bound_queue
 
 
-def backbone_config(encoder: EncoderCard, engine: contract.EngineChoice) -> schema.ModelConfig:
+def backbone_config(encoder: EncoderCard, engine: str) -> schema.ModelConfig:
     outputs = dict.fromkeys((contract.FEATURES, contract.ADAPTOR_INPUT), encoder.width)
     config = _onnx_model(contract.BACKBONE, _tiles(encoder), outputs)
     config.parameters[contract.ENCODER_PARAMETER].string_value = encoder.model_dump_json()
     config.parameters[contract.ENGINE_CHOICE_PARAMETER].string_value = engine
-    bound_queue(config)
+    batching = config.dynamic_batching  # The queue is bounded, and a PACS's work goes first.
+    batching.priority_levels = batching.default_priority_level = contract.BULK
+    batching.default_queue_policy.max_queue_size = contract.QUEUED_REQUESTS
     return config
 
 
 def tensorrt_config(encoder: EncoderCard) -> schema.ModelConfig:
-    """For NVIDIA's TensorRT backend. It replays a CUDA graph only for the batch sizes that are listed."""
+    """Build the config for NVIDIA's TensorRT backend, which replays CUDA graphs only for the listed batch sizes."""
     config = backbone_config(encoder, "tensorrt")
     config.backend = "tensorrt"
     config.parameters[contract.ENGINE_PARAMETER].string_value = "tensorrt-fp16"

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.onnx import ONNXProgram
 
 OPSET = 18
-"""Keeps LayerNorm as one operator, and loads in every current release of NVIDIA's container."""
+"""This opset keeps LayerNorm as one operator, and loads in every current release of NVIDIA's container."""
 
 
 def to_onnx(module: nn.Module, example: Tensor, input_name: str, output_names: Sequence[str]) -> ONNXProgram:

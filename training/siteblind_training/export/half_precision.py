@@ -43,7 +43,7 @@ def _float_inputs(node: ir.Node) -> dict[int, ir.Value]:
 
 
 def _precision(node: ir.Node, inputs: list[ir.Value]) -> ir.DataType:
-    """Sums that feed a norm are the residual stream, which overflows fp16 in large models."""
+    """Choose a node's precision. Sums that feed a norm stay in fp32, because they overflow in large models."""
     is_residual = node.op_type == "Add" and any(
         user.op_type == "LayerNormalization" for user in node.outputs[0].consumers()
     )

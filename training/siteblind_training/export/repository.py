@@ -4,10 +4,11 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from siteblind.card import EncoderCard, ModelCard
+from siteblind._util.files import cached_folder, short_digest
 from siteblind.errors import ModelError
-from siteblind.files import cached_folder, short_digest
+from siteblind.model.card import EncoderCard, ModelCard
 from siteblind.triton import contract
+from siteblind.triton.engines import engines_named
 from siteblind.triton.repository import VERSION, graph_path, parameter, read_config, read_encoder_card, write_config
 from siteblind_training.export import configs
 from siteblind_training.export.backbone import GRAPH_REVISION, ExportedBackbone, backbone_of
@@ -17,13 +18,13 @@ MODELS = (contract.BACKBONE, contract.ADAPTOR, contract.ENSEMBLE)
 
 
 def export_repository(
-    model: Path | str, out: Path | str, engine: contract.EngineChoice = "auto", weights: Path | None = None
+    model: Path | str | None, out: Path | str, engine: str = "auto", weights: Path | None = None
 ) -> None:
     """Write the repository of a model folder into `out`, replacing an earlier export there.
 
     `weights` is a folder with the encoder's files, for a machine that cannot get them from the hub.
     """
-    model, out = Path(model), Path(out)
+    model, out = Path(model or STARTER), Path(out)
     card = read_card(model)
     backbone = backbone_of(_servable_encoder(card), weights)
     _refuse_foreign_models(out)
@@ -42,7 +43,7 @@ def export_repository(
 
 
 def cached_repository(model: Path | str | None = None) -> Path:
-    """The repository of a model folder, by default the starter, kept in the cache."""
+    """Return the repository of a model folder, by default the starter, building it in the cache if need be."""
     folder = Path(model or STARTER)
     card = read_card(folder)
     encoder = _servable_encoder(card)
@@ -57,7 +58,7 @@ def cached_repository(model: Path | str | None = None) -> Path:
 
 
 def cached_backbone_repository(backbone: ExportedBackbone) -> Path:
-    """A repository with the encoder alone, for making the features that an adaptor is trained on."""
+    """Return a repository with the encoder alone, for making the features that an adaptor is trained on."""
     config = configs.backbone_config(backbone.card, "auto")
 
     def build(staged: Path) -> None:
@@ -79,8 +80,8 @@ def restore_backbone(repository: Path) -> None:
             Path(folder, target.name).rename(target)
 
 
-def _write_ensemble(model: Path, card: ModelCard, engine: contract.EngineChoice, repository: Path) -> None:
-    """Everything but the backbone's graph."""
+def _write_ensemble(model: Path, card: ModelCard, engine: str, repository: Path) -> None:
+    """Write the whole repository except for the backbone's graph."""
     encoder = _servable_encoder(card)
     write_config(repository, configs.backbone_config(encoder, engine))
     write_config(repository, configs.adaptor_config(card))
@@ -93,12 +94,13 @@ def _write_ensemble(model: Path, card: ModelCard, engine: contract.EngineChoice,
 
 def _add_gpu_files(backbone: ExportedBackbone, engine: str, weights: Path | None, repository: Path) -> None:
     graph = graph_path(repository, contract.BACKBONE)
-    if engine.startswith("tensorrt"):
+    wanted = {spec.exported_file for spec in engines_named(engine)}
+    if contract.HALF_GRAPH_FILE in wanted:
         from siteblind_training.export.half_precision import write_half_precision
 
         write_half_precision(graph, graph.with_name(contract.HALF_GRAPH_FILE))
         write_config(repository, configs.tensorrt_config(backbone.card), variant="tensorrt")
-    if engine.startswith("pytorch"):
+    if contract.WEIGHTS_FOLDER in wanted:
         from siteblind_training.encoders.lookup import find_encoder
 
         linked = backbone.graph.with_name(contract.WEIGHTS_FOLDER)
@@ -110,10 +112,10 @@ def _add_gpu_files(backbone: ExportedBackbone, engine: str, weights: Path | None
 def _servable_encoder(card: ModelCard) -> EncoderCard:
     if card.encoder is None:
         raise ModelError(
-            f"Model {card.name} names no encoder; train it again with --encoder, --tile-px and --tile-mpp."
+            f"Model {card.name} names no encoder; train it again with `encoder=`, `tile_px=` and `tile_mpp=`."
         )
     if card.tiling is None:
-        raise ModelError(f"Model {card.name} has no scale; train it again with --tile-px and --tile-mpp.")
+        raise ModelError(f"Model {card.name} has no scale; train it again with `tile_px=` and `tile_mpp=`.")
     return card.encoder
 
 

@@ -1,0 +1,107 @@
+"""Atomic writes, digests and the cache folder."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from uuid import uuid4
+
+import platformdirs
+
+
+@contextmanager
+def atomic_files(*targets: Path) -> Iterator[list[Path]]:
+    """Yield temporary paths to write, then move them onto `targets`.
+
+    The last target vouches for the others: whenever it exists, they are whole and belong to it.
+    """
+    folder = targets[-1].parent
+    staged = [folder / f".{uuid4().hex}.part" for _ in targets]
+    folder.mkdir(parents=True, exist_ok=True)
+    with _locked(folder, fcntl.LOCK_SH):
+        try:
+            yield staged
+            for path in staged:
+                sync(path)
+            if len(targets) > 1:
+                targets[-1].unlink(missing_ok=True)
+            for path, target in zip(staged, targets, strict=True):
+                path.replace(target)
+        finally:
+            for path in staged:
+                path.unlink(missing_ok=True)
+
+
+def sweep_parts(folder: Path) -> None:
+    """Remove the temporary files of a run that was killed, unless another run is writing."""
+    with _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB) as is_ours:
+        for path in folder.glob(f".{'[0-9a-f]' * 32}.part") if is_ours else ():
+            path.unlink()
+
+
+def sync(path: Path) -> None:
+    """Return once a file's content, or a folder's list of names, would survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _locked(folder: Path, kind: int) -> Iterator[bool]:
+    """Lock the folder and yield whether that worked. Some network file systems have no locks."""
+    descriptor, is_held = os.open(folder, os.O_RDONLY), False
+    try:
+        with suppress(OSError):
+            fcntl.flock(descriptor, kind)
+            is_held = True
+        yield is_held
+    finally:
+        os.close(descriptor)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_files(path) as (staged,):
+        staged.write_text(text, encoding="utf-8")
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def contents_digest(path: Path) -> str:
+    """Return a short digest of a file, or of all the files in a folder."""
+    return short_digest(*map(file_sha256, sorted(path.iterdir()) if path.is_dir() else [path]))
+
+
+def short_digest(*parts: object) -> str:
+    """Return a digest of plain values that is the same in every process."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("SITEBLIND_CACHE") or platformdirs.user_cache_path("siteblind")).absolute()
+
+
+def cached_folder(kind: str, key: str, build: Callable[[Path], None]) -> Path:
+    """Return the cache folder for `key`, having `build` fill it if it is new. It appears whole or not at all."""
+    folder = cache_root() / kind / key
+    if folder.exists():
+        return folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    staged = Path(tempfile.mkdtemp(prefix=".part-", dir=folder.parent))
+    try:
+        build(staged)
+        staged.rename(folder)
+    except OSError:
+        if not folder.exists():  # Otherwise another process built the same thing first.
+            raise
+    finally:
+        shutil.rmtree(staged, ignore_errors=True)
+    return folder

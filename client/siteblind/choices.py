@@ -1,7 +1,0 @@
-"""Named options that the command line offers and the model card records. Importing this loads no library."""
-
-from typing import Literal, TypeAlias
-
-Colour: TypeAlias = Literal["as_stored", "srgb"]
-"""Whether a slide's ICC profile is ignored or applied."""
-Stain: TypeAlias = Literal["macenko", "reinhard"]

@@ -1,0 +1,74 @@
+"""`siteblind score`."""
+
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from siteblind.cli._options import HERE, Engine, Mpp, Serving
+from siteblind.cli._terminal import console, progress_bars, with_flags
+from siteblind.errors import SiteblindError, SlideError
+
+if TYPE_CHECKING:
+    from siteblind.model.card import ModelCard
+    from siteblind.results.record import SlideRecord
+    from siteblind.types import Progress
+
+
+def score(
+    slides: list[Path],
+    /,
+    *,
+    out: Path,
+    model: Path | None = None,
+    mpp: Mpp = None,
+    mask: Path | None = None,
+    raw_features: bool = False,
+    engine: Engine | None = None,
+    serving: Serving = HERE,
+) -> None:
+    """Score slides, writing embeddings, probabilities and heatmaps.
+
+    Args:
+        slides: Slide files, or folders to search.
+        out: Folder for the results.
+        model: Model folder to serve for this run. Without this or --server, the starter model.
+        mask: Where to score, in place of the tissue search: GeoJSON, a picture, or a folder with one for each slide.
+        raw_features: Also store the encoder's features, which still carry the hospital.
+        engine: Engine of the local server; by default the fastest that passes the parity gate.
+    """
+    from siteblind.scoring.folder_run import score_slides
+    from siteblind_deploy.server.own_triton import OwnTriton
+
+    if serving.server and (model or engine):
+        raise SiteblindError("A running server has its own model and engine; give --server without those options.")
+    settings = serving.settings(OwnTriton(model and model.absolute(), engine=engine))
+    with serving.metrics(), progress_bars() as bar_for:
+        failures = score_slides(slides, out, settings, _Printer(bar_for), mpp, mask, raw_features)
+    console.print(f"Results: {out / 'index.html'}")
+    if failures:
+        sys.exit(1)
+
+
+class _Printer:
+    def __init__(self, bar_for: Callable[[str], AbstractContextManager["Progress"]]) -> None:
+        self.progress_of = bar_for
+
+    def started(self, card: "ModelCard", engine: str) -> None:
+        console.print(f"Model {card.name} on {engine}. {card.notice}")
+
+    def finished(self, record: "SlideRecord", is_new: bool) -> None:
+        console.print(_describe(record) + ("" if is_new else ", from an earlier run"))
+
+    def explain(self, error: SlideError) -> str:
+        return with_flags(str(error))
+
+
+def _describe(record: "SlideRecord") -> str:
+    flag = "".join(f"; {fault}: {count:,}" for fault, count in record.dropped.items())
+    if record.probabilities:
+        scores = ", ".join(f"{name} {value:.3f}" for name, value in record.probabilities.items())
+        flag += "; unlike the model's training data" if record.unfamiliar else ""
+        return f"{record.name}: {scores} (tiles: {record.tiles:,}{flag})"
+    return f"{record.name}: failed. {record.error}" if record.error else f"{record.name}: no tissue{flag}"

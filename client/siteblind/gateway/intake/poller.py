@@ -1,0 +1,79 @@
+"""Finds the slides of a PACS by DICOMweb search, and has the planner consider each."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import date, timedelta
+from functools import partial
+from typing import Any
+
+from siteblind.gateway.config import Config
+from siteblind.gateway.intake.decision_cache import DecisionCache
+from siteblind.gateway.jobs.inbox import is_uid
+from siteblind.gateway.jobs.planner import Decision, FoundSeries, Planner
+from siteblind.gateway.jobs.queue import JobQueue
+from siteblind.gateway.jobs.state import DAY_S
+from siteblind.slides.dicom.web_client import DicomWeb, as_pacs_errors, first_value
+
+MOST_POLLED_JOBS = 500
+"""Polling queues no more than this. The rest stay in the PACS for a later round."""
+PAGE = 200
+
+
+@dataclass(frozen=True)
+class SeriesEntry:
+    study: str
+    uid: str
+    instances: int | None
+
+
+class PacsPoller:
+    def __init__(self, config: Config, name: str, jobs: JobQueue, planner: Planner) -> None:
+        self._config, self._name, self._jobs, self._planner = config, name, jobs, planner
+        self._web, self._decisions = config.pacs[name].web(), DecisionCache(planner, DAY_S)
+        self._first_seen: dict[tuple[str, int | None], float] = {}
+
+    def poll(self) -> None:
+        days = self._config.pacs[self._name].study_days
+        filters = {"StudyDate": f"{date.today() - timedelta(days):%Y%m%d}-"} if days else {}
+        queued, model_ids = set(self._jobs.unfinished()), self._planner.model_ids()
+        first_seen, now = {}, time.monotonic()
+        for entry in slide_series(self._web, filters) if any(model_ids.values()) else ():
+            if len(queued) >= MOST_POLLED_JOBS:
+                return
+            if not (is_uid(entry.study) and is_uid(entry.uid)):
+                continue
+            first_seen[entry.uid, entry.instances] = since = self._first_seen.get((entry.uid, entry.instances), now)
+            seen = self.find_series(
+                entry.study, entry.uid, entry.instances, now - since >= self._config.intake.patience_s
+            )
+            if self._decisions.of(seen, model_ids, entry.uid in queued) == Decision.QUEUED:
+                queued.add(entry.uid)
+        self._first_seen = first_seen
+
+    def find_series(
+        self, study: str, series: str, instances: int | None = None, is_overdue: bool = True
+    ) -> FoundSeries:
+        headers: Callable[[], list[Any]] = partial(self._web.headers, study, series)
+        return FoundSeries(series, self._name, "dicomweb", self._name, (study, instances), is_overdue, headers)
+
+
+def slide_series(web: DicomWeb, filters: dict[str, str]) -> Iterator[SeriesEntry]:
+    """Search for slides page by page. A PACS may cut a page short, so only one with nothing new is the last."""
+    seen, offset = set[str](), 0
+    while True:
+        with as_pacs_errors():
+            page = web.client.search_for_series(
+                search_filters={"Modality": "SM", **filters},
+                fields=["StudyInstanceUID", "NumberOfSeriesRelatedInstances"],
+                limit=PAGE,
+                offset=offset,
+            )
+        entries = [
+            SeriesEntry(*(first_value(row, tag) for tag in ("0020000D", "0020000E", "00201209"))) for row in page
+        ]
+        if not (new := [entry for entry in entries if entry.uid not in seen]):
+            return
+        seen.update(entry.uid for entry in new)
+        offset += len(page)
+        yield from new

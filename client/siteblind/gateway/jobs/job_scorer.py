@@ -1,0 +1,95 @@
+"""Carries out a job: scores the slide, keeps its embeddings, and leaves the DICOM objects in the outbox."""
+
+from contextlib import closing
+from typing import Any
+
+from siteblind import metrics
+from siteblind._util.files import atomic_files, sync, write_text
+from siteblind.errors import NonFiniteError, PacsError, ScaleError, SiteblindError, SlideError
+from siteblind.gateway.config import Config
+from siteblind.gateway.jobs.inbox import Inbox
+from siteblind.gateway.jobs.models import ModelClient
+from siteblind.gateway.jobs.queue import Outcome, Request
+from siteblind.gateway.jobs.retries import Retrier
+from siteblind.gateway.jobs.state import State
+from siteblind.gateway.reports.objects import result_objects
+from siteblind.results.hdf5 import write_hdf5
+from siteblind.results.result import ScoredResult, SlideResult
+from siteblind.scoring.scorer import count_slide
+from siteblind.slides.dicom.headers import read_header
+from siteblind.slides.dicom.location import Location, ReceivedSeries, WebSeries
+from siteblind.status import Status
+
+
+class JobScorer:
+    def __init__(self, config: Config, state: State, models: dict[str, ModelClient]) -> None:
+        self._config, self._state, self._models, self._inbox = config, state, models, Inbox(state.inbox)
+
+    def score(self, job: str, request: Request, retried: Retrier) -> Outcome:
+        if request.model is None:
+            metrics.SLIDES.labels(Status.SKIPPED, request.site).inc()
+            return Outcome(status=Status.SKIPPED, error="No rule matches it.")
+        if request.model not in self._models or request.pacs not in self._config.pacs:
+            raise SiteblindError("Its model or PACS is no longer in the config; retry it to route it anew.")
+        series = self._received(request) if request.via == "dicom" else retried(lambda: self._found(request))
+        header = read_header(series.files[0]) if isinstance(series, ReceivedSeries) else series.headers[0]
+        result = self._result(retried, self._models[request.model], request, series)
+        with metrics.STAGES.labels("write").time():
+            objects = result_objects(header, result, request.enlargement, self._config.pacs[request.pacs].objects)
+            retried(lambda: self._keep(job, result, objects))
+        count_slide(record := result.record, request.site)
+        return Outcome(
+            status=record.status,
+            error=record.error,
+            tiles=record.tiles,
+            model_name=record.model.name,
+            model_id=record.model.id,
+            adaptor_sha256=result.card.adaptor_sha256,
+            encoder_sha256=result.card.encoder.weights_sha256 if result.card.encoder else None,
+            engine=record.provenance.engine,
+            objects={kind: str(dataset.SOPInstanceUID) for kind, dataset in objects.items()},
+        )
+
+    def _found(self, request: Request) -> WebSeries:
+        with closing(self._config.pacs[request.pacs].web()) as web:
+            headers = {header.SOPInstanceUID: header for header in web.headers(request.study, request.series)}
+        if not headers.keys() >= set(request.instances):
+            raise PacsError("The PACS no longer has all of the series; store it there again.")
+        return WebSeries(request.series, request.study, web, tuple(headers[uid] for uid in request.instances))
+
+    def _received(self, request: Request) -> ReceivedSeries:
+        senders = self._config.pacs[request.pacs].ae_titles
+        files = [file for uid in request.instances if (file := self._inbox.file_of(request.series, uid, senders))]
+        if len(files) < len(request.instances):
+            raise SiteblindError("Its files were taken out of the inbox; send it again.")
+        return ReceivedSeries(request.series, tuple(files))
+
+    @staticmethod
+    def _result(retried: Retrier, model: ModelClient, request: Request, series: Location) -> SlideResult:
+        def score() -> SlideResult:
+            with model.turns:  # Not held through the pauses, in which another PACS's slide can be scored.
+                return scorer.score(series)
+
+        scorer, fault = retried(model.scorer), request.fault or ""
+        try:
+            if not fault:
+                return retried(score)
+        except NonFiniteError:  # The server's fault, which the PACS should not be told as the slide's.
+            raise
+        except ScaleError as error:  # A PACS's user has no command line for the remedy.
+            fault = f"{error.cause}."
+        except SlideError as error:
+            fault = str(error)
+        return retried(lambda: scorer.failure(series, fault))
+
+    def _keep(self, job: str, result: SlideResult, objects: dict[str, Any]) -> None:
+        record, results = result.record, self._state.results
+        if isinstance(result, ScoredResult):
+            with atomic_files(results / f"{job}.h5") as (staged,):
+                write_hdf5(staged, result)
+        write_text(results / f"{job}.json", record.to_json())
+        for kind, dataset in objects.items():
+            with atomic_files(self._state.outbox_file(job, kind)) as (staged,):
+                dataset.save_as(staged, enforce_file_format=True)
+        for folder in (results, self._state.outbox):
+            sync(folder)

@@ -1,0 +1,101 @@
+"""Decides whether a series needs a job. The inbox, the poller and `siteblind jobs` all come here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, Literal
+
+from siteblind._util.files import short_digest
+from siteblind.gateway.config import Config
+from siteblind.gateway.jobs.levels import usable_levels
+from siteblind.gateway.jobs.models import ModelClient
+from siteblind.gateway.jobs.queue import Job, JobQueue, Request
+from siteblind.gateway.jobs.routing import route
+from siteblind.scoring.scorer import card_and_tiling
+from siteblind.status import JobState
+
+
+class Decision(Enum):
+    WAITING = "waiting for a level that the model can use"
+    QUEUED = "queued"
+    ANSWERED = "scored already"
+    UNSCORED = "failed or skipped already"
+    SET_ASIDE = "set aside"
+
+
+@dataclass(frozen=True)
+class FoundSeries:
+    series: str
+    pacs: str
+    via: Literal["dicom", "dicomweb"]
+    sender: str
+    stamp: object
+    """This value changes whenever the series does."""
+    is_overdue: bool
+    """Nothing has arrived for so long that nothing more will."""
+    headers: Callable[[], list[Any]]
+    """This fetches the headers, with the newest last."""
+
+
+class Planner:
+    def __init__(self, config: Config, jobs: JobQueue, models: dict[str, ModelClient]) -> None:
+        self._config, self._jobs, self._models = config, jobs, models
+        self._rules = short_digest([rule.model_dump(exclude_defaults=True) for rule in config.rules])
+
+    def model_ids(self) -> dict[str, str | None]:
+        return {name: model.id() for name, model in self._models.items()}
+
+    def consider(self, seen: FoundSeries, again: bool = False) -> Decision:
+        """Submits a job if one is due, or if asked to do so `again`. Raises `OutageError` until the model is known."""
+        history, stamp = self._jobs.history(seen.series), short_digest(seen.pacs, seen.stamp, self._rules)
+        if history and not history[-1].is_finished:
+            return Decision.QUEUED
+        earlier = [] if again else [job for job in history if job.request.pacs == seen.pacs]
+        same = [job for job in earlier if job.request.stamp == stamp and not self._is_outdated(job)][-1:]
+        # A search shows only how many instances there are, so a failed series may have been replaced unseen.
+        if same and not (seen.via == "dicomweb" and same[0].state == JobState.DELIVERED and not same[0].is_answered):
+            return _decision_of(same[0])
+        decision = self._decide(seen, stamp, [job for job in earlier if job.is_answered])
+        if isinstance(decision, Decision):
+            return decision
+        if same and set(decision.instances) == set(same[0].request.instances):
+            return Decision.UNSCORED
+        self._jobs.submit(decision, len(history) + 1)
+        return Decision.QUEUED
+
+    def _decide(self, seen: FoundSeries, stamp: str, answered: list[Job]) -> Request | Decision:
+        if not (headers := seen.headers()):
+            return Decision.UNSCORED
+        # A slide that was filed under the wrong patient comes again in another study, which needs its own result.
+        study = str(headers[-1].StudyInstanceUID)
+        headers = [header for header in headers if header.StudyInstanceUID == study]
+        answered = [job for job in answered if job.request.study == study]
+        rule = route(self._config, headers, seen.sender)
+        site = rule.site if rule and rule.site else seen.sender
+        request = Request(series=seen.series, study=study, pacs=seen.pacs, via=seen.via, site=site, stamp=stamp)
+        if rule is None:
+            return Decision.ANSWERED if answered else request
+        card, tiling = card_and_tiling(self._models[rule.model].version())
+        own = [job for job in answered if job.outcome and job.outcome.model_id == card.identity.id]
+        best = min((job.request.enlargement or 1 for job in own), default=None)
+        if best == 1:
+            return Decision.ANSWERED
+        if (levels := usable_levels(headers, tiling, seen.is_overdue)) is None:
+            return Decision.WAITING
+        # What trickles in after a score, such as the label, must not follow it with a failure.
+        if (answered and levels.enlargement is None) or (best and levels.enlargement and levels.enlargement >= best):
+            return Decision.ANSWERED
+        found = {"instances": tuple(map(str, levels.instances)), "enlargement": levels.enlargement}
+        return request.model_copy(update={"model": rule.model, "fault": levels.fault, **found})
+
+    def _is_outdated(self, job: Job) -> bool:
+        if job.state != JobState.DELIVERED or not job.outcome:
+            return False
+        model = self._models.get(job.request.model or "")
+        return model is None or model.id() not in (None, job.outcome.model_id)
+
+
+def _decision_of(job: Job) -> Decision:
+    if job.state == JobState.SET_ASIDE:
+        return Decision.SET_ASIDE
+    return Decision.ANSWERED if job.is_answered else Decision.UNSCORED

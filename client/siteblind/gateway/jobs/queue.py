@@ -1,0 +1,214 @@
+"""The record of jobs, in DBOS's database. It is the queue, the memory of what was scored, and the audit trail."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import count
+from typing import Any, Literal
+
+from dbos import DBOSClient, DBOSPortableJSONSerializer, WorkflowStatus
+from sqlalchemy.exc import SQLAlchemyError
+
+from siteblind._util.documents import Document
+from siteblind._util.files import short_digest
+from siteblind.errors import SiteblindError
+from siteblind.gateway.jobs.state import DATABASE_VARIABLE, State
+from siteblind.status import JobState, Status
+
+APPLICATION, VERSION = "siteblind", "1"
+"""DBOS resumes only jobs of the same version, so this is the version of the format and not of the release."""
+SCORE, DELIVER, ASK = "score", "deliver", "ask"
+"""Each names a workflow and its queue. Stored jobs refer to these names and to their steps', so none may change."""
+DELIVERY = "-delivery"
+UNFINISHED = ["ENQUEUED", "PENDING"]
+SET_ASIDE = ["ERROR", "MAX_RECOVERY_ATTEMPTS_EXCEEDED", "CANCELLED"]
+PAGE = 500
+
+
+class Request(Document):
+    """A job's stored input. It names the slide by UIDs alone."""
+
+    series: str
+    study: str
+    pacs: str
+    via: Literal["dicom", "dicomweb"]
+    site: str
+    stamp: str
+    """This digest changes whenever the series or the rules do."""
+    model: str | None = None
+    """This is the model's name in the config, or None if no rule matches."""
+    instances: tuple[str, ...] = ()
+    enlargement: float | None = None
+    fault: str | None = None
+
+
+class Outcome(Document):
+    status: Status
+    error: str | None = None
+    tiles: int = 0
+    model_name: str | None = None
+    model_id: str | None = None
+    adaptor_sha256: str | None = None
+    encoder_sha256: str | None = None
+    engine: str | None = None
+    objects: dict[str, str] | None = None
+    """This gives the SOP Instance UID of each kind of object."""
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    state: JobState
+    request: Request
+    outcome: Outcome | None
+    problem: str | None
+    """This says why the job was set aside, or why it last had to be tried again."""
+    created: datetime
+    updated: datetime
+    worker: str | None
+
+    @property
+    def is_finished(self) -> bool:
+        return self.state in (JobState.DELIVERED, JobState.SKIPPED, JobState.SET_ASIDE)
+
+    @property
+    def is_answered(self) -> bool:
+        """Tell whether the PACS has received a score, or a report that there is no tissue."""
+        return self.state == JobState.DELIVERED and self.outcome is not None and self.outcome.status != Status.FAILED
+
+
+class JobQueue:
+    """The jobs of a series are numbered from 1, so two workers that submit the same job create it only once."""
+
+    def __init__(self, state: State) -> None:
+        try:
+            self._client = DBOSClient(
+                system_database_url=state.database_url,
+                serializer=DBOSPortableJSONSerializer(),
+                application_name=APPLICATION,
+                retry_connection_errors=False,
+            )
+        except SQLAlchemyError as error:
+            raise unreachable_database(error) from None
+
+    def close(self) -> None:
+        self._client.destroy()
+
+    def is_reachable(self) -> bool:
+        try:
+            self._client.check_connection()
+        except SQLAlchemyError:
+            return False
+        return True
+
+    def submit(self, request: Request, number: int) -> None:
+        # Each has places of its own, so that a server that is down, or a backlog of polled slides, holds up no other.
+        lane = short_digest(request.model, None if request.via == "dicom" else request.pacs)
+        options = {"workflow_id": _job_id(request.series, number), "queue_partition_key": lane}
+        self._enqueue(SCORE, options, request.model_dump(mode="json"))
+
+    def ask(self, pacs: str, study: str | None, series: str, again: bool) -> str:
+        """Have a gateway look at a series: in the PACS if there is a `study`, or else in the inbox."""
+        return self._enqueue(ASK, {}, pacs, study, series, again)
+
+    def answer(self, asked: str) -> str | None:
+        (row,) = self._client.list_workflows(workflow_ids=[asked])
+        if row.status in SET_ASIDE:
+            raise SiteblindError(_problem(row))
+        return row.output
+
+    def note(self, workflow: str, cause: str) -> None:
+        with suppress(SQLAlchemyError):
+            self._client.update_workflow_attributes(workflow, {"delayed_by": cause})
+
+    def resume(self, job: Job) -> None:
+        self._client.resume_workflow(job.id + (DELIVERY if job.state == JobState.DELIVERING else ""))
+
+    def history(self, series: str) -> list[Job]:
+        jobs: list[Job] = []
+        while job := self.get(_job_id(series, len(jobs) + 1)):
+            jobs.append(job)
+        return jobs
+
+    def get(self, job: str) -> Job | None:
+        rows = {row.workflow_id: row for row in self._client.list_workflows(workflow_ids=[job, job + DELIVERY])}
+        return _job(rows[job], rows.get(job + DELIVERY)) if job in rows and rows[job].name == SCORE else None
+
+    def newest_first(self) -> Iterator[Job]:
+        until = datetime.now(UTC).isoformat()  # Or a job that arrives meanwhile would shift the pages.
+        for offset in count(0, PAGE):
+            rows = self._client.list_workflows(name=SCORE, sort_desc=True, limit=PAGE, offset=offset, end_time=until)
+            if not rows:
+                return
+            sent = self._client.list_workflows(workflow_ids=[row.workflow_id + DELIVERY for row in rows])
+            by_id = {row.workflow_id: row for row in sent}
+            yield from (_job(row, by_id.get(row.workflow_id + DELIVERY)) for row in rows)
+
+    def unfinished(self) -> dict[str, tuple[JobState, datetime]]:
+        """Return the state of each series that has an unfinished job, and the time when it reached that state."""
+        rows = self._brief(name=[SCORE, DELIVER], status=UNFINISHED)
+        return {_series_and_number(row.workflow_id)[0]: (_stage(row), _time(row.created_at)) for row in rows}
+
+    def count_set_aside(self) -> int:
+        """Count the jobs that were set aside and have not been followed by another job for the same series."""
+        ids = [_series_and_number(row.workflow_id) for row in self._brief(name=[SCORE, DELIVER], status=SET_ASIDE)]
+        later = [_job_id(series, number + 1) for series, number in ids]
+        pages = (later[start : start + PAGE] for start in range(0, len(later), PAGE))
+        return len(later) - sum(len(self._brief(workflow_ids=page)) for page in pages)
+
+    def _brief(self, **filters: Any) -> list[WorkflowStatus]:
+        return self._client.list_workflows(load_input=False, load_output=False, **filters)
+
+    def _enqueue(self, name: str, options: dict[str, Any], *arguments: object) -> str:
+        named: Any = {"workflow_name": name, "queue_name": name, "app_version": VERSION, **options}
+        return self._client.enqueue(named, *arguments).get_workflow_id()
+
+
+def _job_id(series: str, number: int) -> str:
+    return f"{series}-{number}"
+
+
+def _series_and_number(workflow: str) -> tuple[str, int]:
+    series, number = workflow.removesuffix(DELIVERY).split("-")
+    return series, int(number)
+
+
+def unreachable_database(error: Exception) -> SiteblindError:
+    """Describe the failure without the library's message, which can quote the URL's password."""
+    return SiteblindError(f"Cannot open the jobs database ({type(error).__name__}); check {DATABASE_VARIABLE}.")
+
+
+def _job(scoring: WorkflowStatus, delivery: WorkflowStatus | None) -> Job:
+    last, outcome = delivery or scoring, scoring.output and Outcome.model_validate(scoring.output)
+    assert scoring.input is not None
+    return Job(
+        id=scoring.workflow_id,
+        state=JobState.SKIPPED if outcome and outcome.status == Status.SKIPPED else _stage(last),
+        request=Request.model_validate(scoring.input["args"][0]),
+        outcome=outcome,
+        problem=_problem(last) if last.status != "SUCCESS" else None,
+        created=_time(scoring.created_at),
+        updated=_time(last.updated_at),
+        worker=last.executor_id,
+    )
+
+
+def _stage(row: WorkflowStatus) -> JobState:
+    if row.status in SET_ASIDE:
+        return JobState.SET_ASIDE
+    if row.name == DELIVER:
+        return JobState.DELIVERED if row.status == "SUCCESS" else JobState.DELIVERING
+    return JobState.QUEUED if row.status == "ENQUEUED" else JobState.SCORING
+
+
+def _problem(row: WorkflowStatus) -> str | None:
+    if row.status not in SET_ASIDE:
+        return (row.attributes or {}).get("delayed_by")
+    if row.status == "MAX_RECOVERY_ATTEMPTS_EXCEEDED":
+        return "The gateway stopped again and again while it had this slide; see its log."
+    return str(getattr(row.error, "message", row.error))
+
+
+def _time(milliseconds: int | None) -> datetime:
+    return datetime.fromtimestamp((milliseconds or 0) // 1000, UTC)

@@ -1,0 +1,63 @@
+"""Chooses a slide's model by its DICOM attributes."""
+
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from typing import Any
+
+from pydicom.multival import MultiValue
+from pydicom.sequence import Sequence
+from pydicom.sr.codedict import codes
+from pydicom.sr.coding import Code
+
+from siteblind.gateway.config import Config, Rule
+
+SPECIMEN_TEXTS = ("SpecimenShortDescription", "SpecimenDetailedDescription")
+SPECIMEN_CODES = ("SpecimenTypeCodeSequence", "PrimaryAnatomicStructureSequence")
+
+
+def route(config: Config, headers: list[Any], sender: str) -> Rule | None:
+    """Return the first rule that matches. Without rules, every slide goes to the only model."""
+    rules = config.rules or [Rule(model=next(iter(config.models)))]
+    return next((rule for rule in rules if any(_matches(rule, header, sender) for header in headers)), None)
+
+
+def _matches(rule: Rule, header: Any, sender: str) -> bool:
+    specimens = header.get("SpecimenDescriptionSequence") or ()
+    descriptions = [specimen.get(keyword) for specimen in specimens for keyword in SPECIMEN_TEXTS + SPECIMEN_CODES]
+    conditions = [
+        (rule.sender, [sender]),
+        (rule.stain, [stain for specimen in specimens for stain in _stains(specimen)]),
+        (rule.specimen, [header.get("BodyPartExamined"), *descriptions]),
+        *((patterns, [header.get(keyword)]) for keyword, patterns in rule.attributes.items()),
+    ]
+    return all(
+        patterns is None or any(fnmatchcase(text, each.casefold()) for text in _texts(values) for each in patterns)
+        for patterns, values in conditions
+    )
+
+
+def _stains(specimen: Any) -> Iterator[Any]:
+    for step in specimen.get("SpecimenPreparationSequence") or ():
+        items = step.get("SpecimenPreparationStepContentItemSequence") or ()
+        if any(_has_code(item, "ConceptCodeSequence", codes.SCT.Staining) for item in items):
+            substances = (
+                item for item in items if _has_code(item, "ConceptNameCodeSequence", codes.SCT.UsingSubstance)
+            )
+            yield from (item.get("ConceptCodeSequence") or item.get("TextValue") for item in substances)
+
+
+def _has_code(item: Any, keyword: str, wanted: Code) -> bool:
+    """pydicom counts a code of the retired SNOMED RT as equal to its successor in SNOMED CT."""
+    values = [str(code.get("CodeValue")) for code in item.get(keyword) or ()]
+    return any(wanted in (Code(value, "SCT", ""), Code(value, "SRT", "")) for value in values)
+
+
+def _texts(values: Iterable[Any]) -> Iterator[str]:
+    """Yield the texts to match against. A DICOM code gives both its value and its meaning."""
+    for value in values:
+        if isinstance(value, Sequence):
+            yield from _texts(code.get(part) for code in value for part in ("CodeValue", "CodeMeaning"))
+        elif isinstance(value, MultiValue):
+            yield from _texts(value)
+        elif value is not None:
+            yield str(value).strip().casefold()

@@ -1,0 +1,1 @@
+"""Turns a result into DICOM objects, and stores them in the PACS."""

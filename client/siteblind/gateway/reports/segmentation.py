@@ -1,0 +1,61 @@
+"""The heatmap as a fractional segmentation: a segment for each class, and a pixel for each tile."""
+
+import highdicom as hd
+import numpy as np
+from pydicom.sr.codedict import codes
+
+from siteblind.gateway.reports.context import MAKER, ReportContext, class_code, line
+from siteblind.gateway.reports.placement import in_millimetres
+from siteblind.results.palette import class_colours
+from siteblind.results.result import TileResults
+from siteblind.tiler.job import Geometry
+
+FRAME_PX = 256
+
+
+def segmentation(context: ReportContext, geometry: Geometry, tiles: TileResults) -> hd.seg.Segmentation:
+    """Build the segmentation. Where nothing was scored, every class is 0."""
+    source, size = context.source, np.array([geometry.tile_width, geometry.tile_height])
+    columns, rows = ((geometry.width, geometry.height) // size).tolist()
+    grid = np.zeros((1, rows, columns, tiles.probabilities.shape[1]), np.float32)
+    column, row = (tiles.coords // size).T
+    grid[0, row, column] = tiles.probabilities.clip(0, 1)
+    measures = source.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0]
+    spacing = (geometry.tile_height * geometry.mpp_y / 1000, geometry.tile_width * geometry.mpp_x / 1000)
+    first_centre = in_millimetres(source, size[None] / 2)[0].tolist()
+    dataset = hd.seg.Segmentation(
+        source_images=[source],
+        pixel_array=grid,
+        segmentation_type="FRACTIONAL",
+        fractional_type="PROBABILITY",
+        segment_descriptions=_segments(context),
+        pixel_measures=hd.PixelMeasuresSequence(spacing, measures.get("SliceThickness") or 0.001),
+        plane_positions=[hd.PlanePositionSequence("SLIDE", first_centre, (1, 1))],
+        tile_pixel_array=True,
+        tile_size=(min(rows, FRAME_PX), min(columns, FRAME_PX)),
+        dimension_organization_type="TILED_SPARSE",  # Older readers know no other kind of segmentation.
+        omit_empty_frames=False,
+        content_label="HEATMAP",
+        content_description=line(context.record.model.notice),
+        **context.identifiers("heatmap"),
+    )
+    for item in (*dataset.DimensionOrganizationSequence, *dataset.DimensionIndexSequence):
+        item.DimensionOrganizationUID = context.uid("dimensions")
+    return context.finished(dataset, "heatmap")
+
+
+def _segments(context: ReportContext) -> list[hd.seg.SegmentDescription]:
+    model, classes = context.record.model, context.record.probabilities or {}
+    algorithm = hd.AlgorithmIdentificationSequence(line(model.name), codes.DCM.ArtificialIntelligence, model.id, MAKER)
+    return [
+        hd.seg.SegmentDescription(
+            segment_number=number,
+            segment_label=line(name),
+            segmented_property_category=codes.SCT.Tissue,
+            segmented_property_type=class_code("C", name, name),
+            algorithm_type="AUTOMATIC",
+            algorithm_identification=algorithm,
+            display_color=hd.color.CIELabColor.from_rgb(*colour),
+        )
+        for number, (name, colour) in enumerate(zip(classes, class_colours(len(classes)), strict=True), 1)
+    ]

@@ -1,0 +1,174 @@
+"""Puts the gateway together. It has no orderly way to stop, as every step must survive a kill anyway."""
+
+import logging
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from siteblind import metrics
+from siteblind._util.files import sweep_parts
+from siteblind._util.listening import require_protection
+from siteblind.errors import ServerError, SiteblindError
+from siteblind.gateway import monitoring
+from siteblind.gateway.config import Config
+from siteblind.gateway.intake.inbox_scanner import InboxScanner
+from siteblind.gateway.intake.poller import PacsPoller
+from siteblind.gateway.intake.receiver import start_receiver
+from siteblind.gateway.jobs.inbox import Inbox
+from siteblind.gateway.jobs.job_scorer import JobScorer
+from siteblind.gateway.jobs.models import ModelClient
+from siteblind.gateway.jobs.planner import Planner
+from siteblind.gateway.jobs.queue import JobQueue
+from siteblind.gateway.jobs.state import DAY_S, State, remove_older
+from siteblind.gateway.jobs.workflows import open_queues, start_workflows
+from siteblind.gateway.monitoring import Checks, start_monitoring
+from siteblind.gateway.periodic import PeriodicTask
+from siteblind.scoring.runner import TritonStarter
+from siteblind.status import JobState
+from siteblind.triton.connection import Connection
+
+log = logging.getLogger(__name__)
+
+SCAN_S, TIDY_S = 0.5, 60
+ABANDONED_S = 180
+"""A partly received file is removed after three times the wait for a silent sender."""
+STUCK_S = 900
+
+
+def run_gateway(config: Config, own_triton: Callable[[Path | None], TritonStarter]) -> int:
+    """Run until stopped, and return the exit status. `own_triton` describes the Triton for a model folder.
+
+    The caller must then end the process at once, without clean-up. Closing the tilers or the connections under a
+    running job would look like a failure of its slide.
+    """
+    _check_setup(config)
+    (state := State(config.state)).claim()
+    stack, models = ExitStack(), config.models.items()
+    own = {name: stack.enter_context(own_triton(model.folder).start()) for name, model in models if not model.servers}
+    connections = {
+        name: Connection(model.servers or own[name].address, model.tls.files if model.tls else None, urgent=True)
+        for name, model in models
+    }
+    service = Gateway(config, state, connections)
+    try:
+        service.start()
+        while all(triton.process.poll() is None for triton in own.values()):
+            time.sleep(1)
+        raise ServerError("The gateway's own Triton stopped; start the gateway again.")
+    except (SystemExit, KeyboardInterrupt):
+        log.info("Stopped. Unfinished jobs go on at the next start.")
+        return 0
+    except SiteblindError as error:
+        log.error("error: %s", error)
+        return 1
+
+
+def _check_setup(config: Config) -> None:
+    """Refuses a missing secret or a bad certificate now, and not when the first result is due."""
+    if not (config.dicom.port or any(pacs.url for pacs in config.pacs.values())):
+        raise SiteblindError("No slide could reach this gateway; give `dicom_port=`, or a PACS with a `url`.")
+    if config.dicom.port:
+        require_protection(
+            config.dicom.host, config.dicom.tls.files if config.dicom.tls else None, config.dicom.insecure
+        )
+    for pacs in config.pacs.values():
+        if pacs.url:
+            pacs.web()
+        if pacs.dicom_tls:
+            pacs.dicom_tls.files.client_context()
+
+
+class Gateway:
+    def __init__(self, config: Config, state: State, connections: dict[str, Connection]) -> None:
+        warnings.simplefilter("ignore")  # DICOM libraries warn of a name by quoting it.
+        open_queues(state)
+        self._config, self._state, self._jobs = config, state, JobQueue(state)
+        self._models = {name: ModelClient(connection) for name, connection in connections.items()}
+        self._planner = Planner(config, self._jobs, self._models)
+        self._inbox = InboxScanner(config, Inbox(state.inbox), self._jobs, self._planner)
+        self._webs = {
+            name: PacsPoller(config, name, self._jobs, self._planner) for name, pacs in config.pacs.items() if pacs.url
+        }
+        self._scanning = PeriodicTask("The inbox", self._inbox.scan, SCAN_S)
+        self._polling = {
+            name: PeriodicTask(f"Polling {name}", self._webs[name].poll, pacs.poll_s)
+            for name, pacs in config.pacs.items()
+            if pacs.poll_s
+        }
+
+    def start(self) -> None:
+        config = self._config
+        for site in {*config.pacs_of_sender, *self._webs, *(rule.site for rule in config.rules if rule.site)}:
+            metrics.declare_site(site)
+        if config.dicom.port:
+            start_receiver(config, self._state, lambda: self._room() > 0)
+        checks: dict[str, Checks] = {
+            "/healthz": self._health,
+            "/readyz": self._readiness,
+            "/readyz/intake": self._intake,
+        }
+        start_monitoring(config.monitoring, checks, self._refresh_gauges)
+        start_workflows(config, self._state, self._jobs, JobScorer(config, self._state, self._models), self._answer)
+        for task in (self._scanning, PeriodicTask("Tidying", self._tidy, TIDY_S), *self._polling.values()):
+            task.start()
+        listener, http = config.dicom, f"http://{config.monitoring.host}:{config.monitoring.port}"
+        receiving = f"{listener.ae_title} at {listener.host}:{listener.port}" if listener.port else "no DICOM port"
+        log.info("Ready: %s; health and metrics at %s/readyz and /metrics", receiving, http)
+
+    def _tidy(self) -> None:
+        """Remove expired files, and the outbox files of finished jobs. A job that is retried makes its objects anew."""
+        remove_older(self._state.incoming, ABANDONED_S)
+        remove_older(self._state.results, self._config.retention.results_days * DAY_S)
+        for path, owner in self._state.outbox_files().items():
+            if (job := self._jobs.get(owner)) and job.is_finished:
+                path.unlink(missing_ok=True)
+        for folder in (self._state.outbox, self._state.results):
+            sweep_parts(folder)
+
+    def _answer(self, pacs: str, study: str | None, series: str, again: bool) -> str:
+        pacs = pacs or (next(iter(self._webs)) if len(self._webs) == 1 else "")
+        if study and not self._webs:
+            raise SiteblindError("No PACS in the gateway's config has a DICOMweb `url`; add one.")
+        if study and pacs not in self._webs:
+            raise SiteblindError(f"Name a PACS that has a `url` with `pacs=`: {', '.join(self._webs)}.")
+        seen = self._webs[pacs].find_series(study, series) if study else self._inbox.find_series(series, pacs)
+        if not (headers := seen.headers()):
+            raise SiteblindError("That series has no whole-slide image; check its UID.")
+        return self._planner.consider(replace(seen, headers=lambda: headers), again).value
+
+    def _room(self) -> float:
+        return self._state.free_bytes() - self._config.intake.min_free_gb * 1e9
+
+    def _health(self) -> dict[str, bool]:
+        return {"sweeping": time.monotonic() - self._scanning.last_round < STUCK_S}
+
+    def _intake(self) -> dict[str, bool]:
+        """Check only the disk, because slides can be taken in while Triton and the database are down."""
+        return {"disk": self._room() > 0}
+
+    def _readiness(self) -> dict[str, bool]:
+        models = {f"model {name}": model.fault() is None for name, model in self._models.items()}
+        polling = {f"polling {name}": task.fault is None for name, task in self._polling.items()}
+        return {**self._intake(), "database": self._jobs.is_reachable(), **models, **polling}
+
+    def _refresh_gauges(self) -> None:
+        monitoring.FREE.set(max(0, self._room()))
+        for check, passes in self._readiness().items():
+            monitoring.READY.labels(check).set(passes)
+        try:
+            unfinished, set_aside = self._jobs.unfinished().values(), self._jobs.count_set_aside()
+        except SQLAlchemyError:
+            return
+        counts = Counter(state for state, _ in unfinished)
+        counts.update({JobState.WAITING: self._inbox.waiting, JobState.SET_ASIDE: set_aside})
+        for state in set(JobState) - {JobState.DELIVERED, JobState.SKIPPED}:
+            monitoring.JOBS.labels(state).set(counts[state])
+        ages = [(datetime.now(UTC) - since).total_seconds() for _, since in unfinished]
+        monitoring.OLDEST.set(max([self._inbox.unexamined_s, *ages]))

@@ -1,0 +1,122 @@
+"""The model card: everything that serving must repeat from training."""
+
+from typing import Literal, TypeAlias
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from siteblind._util.documents import Document
+from siteblind._util.files import short_digest
+from siteblind.errors import SiteblindError
+from siteblind.model.choices import Colour, Stain
+
+
+class EncoderCard(Document):
+    """Identifies the frozen encoder, including the hash of its weights."""
+
+    name: str
+    source: str
+    weights_sha256: str
+    licence: str
+    input_px: PositiveInt
+    width: PositiveInt
+
+
+class Tiling(Document):
+    """A tile is a square of `tile_px` pixels at `mpp` µm per pixel, resampled once to the encoder's input."""
+
+    mpp: PositiveFloat
+    tile_px: PositiveInt
+    resampling: Literal["area"] = "area"
+    colour: Colour = "as_stored"
+    stain: Stain | None = None
+
+    @property
+    def side_um(self) -> float:
+        return self.mpp * self.tile_px
+
+
+def checked_tiling(mpp: float, tile_px: int, colour: Colour = "as_stored", stain: Stain | None = None) -> Tiling:
+    if not (0.1 <= mpp <= 20 and 32 <= tile_px <= 4096):
+        raise SiteblindError("`tile_mpp=` must lie between 0.1 and 20, and `tile_px=` between 32 and 4,096.")
+    return Tiling(mpp=mpp, tile_px=tile_px, colour=colour, stain=stain)
+
+
+PoolingStatistic: TypeAlias = Literal["mean_probability", "mean_logit", "top_tenth"]
+
+
+class Pooling(Document):
+    """A slide's probabilities are softmax(`scale` × statistic + `bias`), fitted on held-out patients."""
+
+    statistic: PoolingStatistic
+    scale: float
+    bias: list[float]
+
+
+class Familiarity(Document):
+    """A slide is unfamiliar when its tiles' median distance from the training data exceeds `threshold`."""
+
+    threshold: float
+    false_alarm_rate: float
+    """This share of new patients from the training hospitals is expected to be flagged."""
+
+
+class HeldOut(Document):
+    """Figures on patients who were left out of a second training. A figure is None if they were too few."""
+
+    patients: int
+    site_auc_raw: float | None
+    site_auc: float | None
+    """This is the AUC of the strongest fresh probe, within each class. Chance is 0.5."""
+    disease_auc_raw: float | None
+    disease_auc: float | None
+
+
+class TrainingCard(Document):
+    method: str
+    settings: dict[str, float | int]
+    rows: int
+    slides: int
+    patients: int
+    sites: int
+
+
+class ModelIdentity(Document):
+    """What every result says of the model that made it."""
+
+    name: str
+    id: str
+    encoder: str | None
+    licence: str | None
+    notice: str
+
+
+class ModelCard(Document):
+    format_version: Literal[1] = 1
+    name: str
+    notice: str
+    licence: str | None = None
+    classes: list[str] = Field(min_length=2)
+    feature_width: PositiveInt
+    embedding_width: PositiveInt
+    adaptor_sha256: str
+    encoder: EncoderCard | None
+    """This is None if the features' encoder is unknown. Such a model cannot be served."""
+    tiling: Tiling | None
+    """This is None if the scale of the training patches is unknown. Such a model cannot be served."""
+    labels: Literal["slide", "tile"]
+    """The training labels described either slides or tiles. Only tile labels give areas a meaning."""
+    pooling: Pooling
+    familiarity: Familiarity
+    training: TrainingCard
+    held_out: HeldOut
+
+    @property
+    def identity(self) -> ModelIdentity:
+        return ModelIdentity(
+            name=self.name,
+            # Without defaults, a field added by a later release leaves the id of an older model as it was.
+            id=short_digest(self.model_dump_json(exclude_defaults=True)),
+            encoder=self.encoder.name if self.encoder else None,
+            licence=self.licence,
+            notice=self.notice,
+        )

@@ -1,0 +1,7 @@
+"""Named options that the command line offers and the model card records. Importing this loads no library."""
+
+from typing import Literal, TypeAlias
+
+Colour: TypeAlias = Literal["as_stored", "srgb"]
+"""A slide's ICC profile is either ignored or applied."""
+Stain: TypeAlias = Literal["macenko", "reinhard"]

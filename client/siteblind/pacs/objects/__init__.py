@@ -1,1 +1,0 @@
-"""The DICOM objects that carry a result."""

@@ -1,0 +1,96 @@
+"""The one way from a slide to a model's outputs. `score`, `embed` and the gateway all send their slides through it."""
+
+import subprocess
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Generator, Sequence
+from contextlib import AbstractContextManager, closing
+from dataclasses import dataclass, field
+from typing import Protocol, TypeAlias
+
+from siteblind import metrics
+from siteblind._util.tls import Tls
+from siteblind.scoring.top_tiles import TopTiles
+from siteblind.status import Status
+from siteblind.tiler.job import PatchJob, Survey, TilingJob
+from siteblind.triton import contract
+from siteblind.triton.version import ModelVersion
+from siteblind.types import Floats, Integers, Progress, ignore_progress
+
+SLIDES_PER_MACHINE = 2
+"""With two slides under way, the engine has tiles of one while the other is opened or written."""
+
+
+@dataclass(frozen=True)
+class StartedTriton:
+    address: str
+    engine: str
+    process: subprocess.Popen[bytes]
+
+
+class TritonStarter(Protocol):
+    """Describes a Triton to start for the length of a run. `siteblind_deploy` implements this as `OwnTriton`."""
+
+    def start(self, engine: str | None = None) -> AbstractContextManager[StartedTriton]: ...
+
+
+@dataclass(frozen=True)
+class RunnerSettings:
+    servers: Sequence[str] | TritonStarter
+    """Without the addresses of running servers, each machine that works starts a Triton of its own."""
+    tls: Tls | None = None
+    wait_s: float = contract.WAIT_S
+    ray: str | None = None
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    """Asks for the tiles of `job` to be sent to `model`, on servers that all have `version`."""
+
+    job: TilingJob | PatchJob
+    version: ModelVersion
+    model: str
+    outputs: Sequence[str]
+
+
+@dataclass
+class RunOutputs:
+    """Each of `arrays` has one row for each of `coords`. Patches have no survey, and only they have `errors`."""
+
+    survey: Survey | None
+    coords: Integers
+    arrays: dict[str, Floats] = field(default_factory=dict)
+    dropped: Counter[str] = field(default_factory=Counter)
+    errors: dict[int, str] = field(default_factory=dict)
+    top_tiles: TopTiles = field(default_factory=TopTiles)
+    seconds: dict[str, float] = field(default_factory=dict)
+
+
+Steps: TypeAlias = Generator[tuple[int, int] | RunOutputs, None, None]
+"""A run yields the tiles done and their total as it goes, and then its outputs."""
+
+
+class Runner(ABC):
+    """Carries out requests, from any number of threads. Only data passes in and out, so the work can be remote."""
+
+    slides_at_once = SLIDES_PER_MACHINE
+
+    @abstractmethod
+    def version(self) -> ModelVersion:
+        """Return the version of the model that new work should use."""
+
+    @abstractmethod
+    def steps(self, request: RunRequest) -> Steps: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def run(self, request: RunRequest, progress: Progress = ignore_progress) -> RunOutputs:
+        with closing(self.steps(request)) as steps:
+            while isinstance(step := next(steps), tuple):
+                progress(*step)
+        for outcome, count in {Status.SCORED: len(step.coords), **step.dropped}.items():
+            metrics.TILES.labels(outcome).inc(count)
+        for stage, seconds in step.seconds.items():
+            metrics.STAGES.labels(stage).observe(seconds)
+        return step

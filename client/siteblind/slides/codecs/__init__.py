@@ -1,0 +1,1 @@
+"""Decodes stored tiles, at a reduced scale where the codec allows it."""

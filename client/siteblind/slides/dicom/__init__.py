@@ -1,0 +1,1 @@
+"""Reads DICOM whole-slide images from files or by DICOMweb."""

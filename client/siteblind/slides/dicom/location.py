@@ -1,0 +1,26 @@
+"""Where a slide is: at a path, or as named instances of a DICOM series."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+if TYPE_CHECKING:
+    from siteblind.slides.dicom.web_client import DicomWeb
+
+
+@dataclass(frozen=True)
+class ReceivedSeries:
+    uid: str
+    files: tuple[Path, ...]
+
+
+@dataclass(frozen=True)
+class WebSeries:
+    uid: str
+    study: str
+    pacs: "DicomWeb"
+    headers: tuple[Any, ...] = field(repr=False)
+    """These are the headers of the VOLUME images to read."""
+
+
+Location: TypeAlias = Path | ReceivedSeries | WebSeries

@@ -1,0 +1,84 @@
+"""DICOM whole-slide images through wsidicom, from files or from a PACS. Labels and overviews are never opened."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from wsidicom.file import WsiDicomFileSource
+
+from siteblind.errors import SlideError
+from siteblind.slides.dicom import headers as dicom_headers
+from siteblind.slides.dicom.location import WebSeries
+from siteblind.slides.dicom.pyramid import stored_levels
+from siteblind.slides.dicom.web_frames import WebFrames
+from siteblind.slides.source import NOT_BRIGHTFIELD, TRUNCATED, Box, Metadata, decoding
+from siteblind.slides.stored_tiles import Pyramid
+from siteblind.types import Pixels
+
+
+class _DicomSource:
+    def __init__(self, base: Any, readers: list[Any], path: Path | None) -> None:
+        self._optics = base.OpticalPathSequence[0]
+        stored, plane, planes = stored_levels(readers, base.TotalPixelMatrixColumns)
+        self._pyramid, power = Pyramid(path, stored), float(self._optics.get("ObjectiveLensPower") or 0)
+        self.levels = self._pyramid.levels
+        self.metadata = Metadata(dicom_headers.scale_of(base), power or None, focal_plane=plane, focal_planes=planes)
+
+    def read(self, level: int, box: Box) -> Pixels:
+        return self._pyramid.read(level, box)
+
+    def icc_profile(self) -> bytes | None:
+        profile: bytes | None = self._optics.get("ICCProfile")
+        return profile
+
+
+class DicomFileSource(_DicomSource):
+    def __init__(self, files: Sequence[Path]) -> None:
+        with decoding(path := next(iter(files), None)):
+            headers = {file: dicom_headers.read_header(file) for file in files}
+            volumes = [file for file, header in headers.items() if dicom_headers.is_volume(header)]
+            base = _checked_base([headers[file] for file in volumes])
+            self._opened = WsiDicomFileSource.open(volumes)
+            for reader in self._opened.readers:
+                _require_last_frame(reader)
+            super().__init__(base, self._opened.readers, path)
+
+    def close(self) -> None:
+        self._opened.close()
+
+
+class DicomWebSource(_DicomSource):
+    def __init__(self, series: WebSeries) -> None:
+        self._pacs = series.pacs
+        with decoding(None):
+            base = _checked_base(list(series.headers))
+            super().__init__(base, [WebFrames(series, header) for header in series.headers], None)
+
+    def expect(self, level: int, boxes: Iterable[Box]) -> None:
+        self._pyramid.expect(level, boxes)
+
+    def icc_profile(self) -> bytes | None:
+        return self._pacs.bulk_value(reference) if (reference := super().icc_profile()) else None
+
+    def close(self) -> None:
+        self._pacs.close()
+
+
+def _checked_base(headers: list[Any]) -> Any:
+    if not headers:
+        raise SlideError(dicom_headers.NO_VOLUME)
+    if not all(map(dicom_headers.is_complete, dicom_headers.images(headers))):
+        raise SlideError(dicom_headers.INCOMPLETE)
+    base = max(headers, key=lambda header: header.TotalPixelMatrixColumns)
+    if base.SamplesPerPixel != 3 or base.BitsStored != 8:
+        raise SlideError(NOT_BRIGHTFIELD)
+    return base
+
+
+def _require_last_frame(reader: Any) -> None:
+    try:
+        last = reader.read_frame(reader.frame_offset + reader.frame_count - 1)
+    except Exception as error:
+        raise SlideError(TRUNCATED) from error
+    if not reader.transfer_syntax.is_encapsulated and len(last) < 3 * reader.dataset.tile_size.area:
+        raise SlideError(TRUNCATED)

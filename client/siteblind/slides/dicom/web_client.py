@@ -1,0 +1,146 @@
+"""Connects to a PACS's DICOMweb service, and fetches a slide's headers and frames from it."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import requests
+from dicomweb_client import DICOMwebClient
+from pydicom import Dataset
+from pydicom.uid import UID, ExplicitVRLittleEndian
+from requests.adapters import HTTPAdapter
+from urllib3 import Retry
+from wsidicom.codec import determine_media_type
+
+from siteblind.errors import PacsError, PacsOutageError
+from siteblind.slides.dicom.series import WHOLE_SLIDE
+
+TIMEOUT_S = (5, 120)
+"""These are the waits to connect and between bytes. A PACS may fetch a whole level before it answers."""
+BUSY = (408, 429, 502, 503, 504)
+NOT_ALLOWED = (302, 303, 401, 403)
+"""Redirects count as refusals, because they lead to a login page."""
+TOO_LONG = (400, 404, 413, 414, 431)
+"""Servers and proxies differ in what they answer to a long URL."""
+SURELY_FITTING = 25
+AS_STORED = 'multipart/related; type="application/octet-stream"; transfer-syntax=*'
+
+
+@dataclass
+class DicomWeb:
+    url: str
+    authorization: str | None = field(default=None, repr=False)
+    ca: Path | None = None
+    _most_frames: int | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle without the session, because a tiler process opens connections of its own."""
+        return DicomWeb, (self.url, self.authorization, self.ca)
+
+    def close(self) -> None:
+        self.session.close()
+
+    def headers(self, study: str, series: str) -> list[Any]:
+        """Fetch the headers of the whole-slide images. An ICC profile that was left out is a URL, for `bulk_value`."""
+
+        def reference(tag: str, kind: str, url: str) -> bytes | None:
+            return url.encode() if tag == "00282000" else None
+
+        with as_pacs_errors():
+            found = [Dataset.from_json(each, reference) for each in self.client.retrieve_series_metadata(study, series)]
+        return [header for header in found if header.get("SOPClassUID") == WHOLE_SLIDE]
+
+    def bulk_value(self, value: bytes) -> bytes:
+        if not value.startswith(b"http"):
+            return value
+        # The PACS may name itself by another host, to which our credentials must not go.
+        path = value.decode().partition("/studies/")[2]
+        with as_pacs_errors():
+            url = f"{self.client.base_url}/studies/{path}"
+            return bytes(self.client.retrieve_bulkdata(url, ("application/octet-stream",))[0])
+
+    def stored_syntax(self, study: str, series: str, instance: str) -> UID:
+        """Ask in which encoding the frames are stored. For any other, a PACS would compress them a second time."""
+        url = f"{self.client.base_url}/studies/{study}/series/{series}/instances/{instance}/frames/1"
+        with (
+            as_pacs_errors(),
+            self.session.get(url, headers={"Accept": AS_STORED}, stream=True, timeout=TIMEOUT_S) as reply,
+        ):
+            reply.raise_for_status()
+            start = reply.headers.get("Content-Type", "") + next(reply.iter_content(1024), b"").decode("latin-1")
+        stated = re.search(r'transfer-syntax="?([\d.]+)', start, re.IGNORECASE)
+        return UID(stated[1]) if stated and UID(stated[1]).is_encapsulated else ExplicitVRLittleEndian
+
+    def frames(self, study: str, series: str, instance: str, numbers: list[int], syntax: UID) -> list[bytes]:
+        """The numbers go into the URL, so a list that proves too long for the PACS or its proxy is halved."""
+        frames: list[bytes] = []
+        with as_pacs_errors():
+            kind = (determine_media_type(syntax), str(syntax))
+            while len(frames) < len(numbers):
+                part = numbers[len(frames) :][: self._most_frames]
+                try:
+                    found = list(map(bytes, self.client.iter_instance_frames(study, series, instance, part, (kind,))))
+                except requests.HTTPError as error:
+                    if getattr(error.response, "status_code", None) not in TOO_LONG or len(part) <= SURELY_FITTING:
+                        raise
+                    self._most_frames = -(-len(part) // 2)
+                    continue
+                if len(found) != len(part):
+                    raise PacsError(f"The PACS sent {len(found)} frames of {len(part)}; see its log.")
+                frames += found
+        return frames
+
+    @cached_property
+    def session(self) -> requests.Session:
+        session = _Session()
+        session.trust_env = False  # Or a proxy named in the environment would be sent patients' slides.
+        session.verify = str(self.ca) if self.ca else True
+        session.headers.update({"Authorization": self.authorization} if self.authorization else {})
+        retries = Retry(
+            2, backoff_factor=0.5, status_forcelist=BUSY, raise_on_status=False, respect_retry_after_header=False
+        )
+        session.mount(self.url, HTTPAdapter(max_retries=retries, pool_maxsize=32))
+        return session
+
+    @cached_property
+    def client(self) -> DICOMwebClient:
+        client = DICOMwebClient(self.url.rstrip("/"), self.session, permissive_uid=True, timeout=TIMEOUT_S)
+        client.set_http_retry_params(retry=False)  # The session's retries cover lost connections too.
+        return client
+
+
+class _Session(requests.Session):
+    def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
+        prepared = super().prepare_request(request)
+        prepared.headers.pop("Host", None)  # dicomweb-client sets it without the port.
+        return prepared
+
+
+def first_value(row: dict[str, Any], tag: str) -> Any:
+    return (row.get(tag, {}).get("Value") or [None])[0]
+
+
+@contextmanager
+def as_pacs_errors() -> Iterator[None]:
+    """Turn failures into our own errors. Their messages leave out the PACS's answer, which may name the patient."""
+    try:
+        yield
+    except requests.HTTPError as error:
+        status = getattr(error.response, "status_code", None)
+        if status in NOT_ALLOWED:
+            raise PacsOutageError(f"The PACS refused the credentials (HTTP {status}); check them.") from None
+        raise (PacsOutageError if status in BUSY else PacsError)(
+            f"The PACS answered HTTP {status}; check its DICOMweb URL and any UIDs given, and see its log."
+        ) from None
+    except requests.JSONDecodeError:
+        raise PacsError("The PACS's answer is not DICOM JSON; check its DICOMweb URL.") from None
+    except requests.RequestException as error:
+        raise PacsOutageError(
+            f"Cannot reach the PACS ({type(error).__name__}); check its URL and certificate."
+        ) from None
+    except (ValueError, KeyError, TypeError, AttributeError, NotImplementedError) as error:
+        raise PacsError(f"The PACS's answer cannot be read ({type(error).__name__}); see its log.") from None

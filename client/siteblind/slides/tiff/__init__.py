@@ -1,0 +1,1 @@
+"""Reads Aperio slides, OME-TIFF and plain TIFF."""

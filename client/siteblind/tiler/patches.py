@@ -1,0 +1,43 @@
+"""Carries out a `PatchJob`."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from siteblind._util.concurrency import map_in_threads
+from siteblind.errors import SlideError
+from siteblind.slides.image_source import ImageSource
+from siteblind.slides.source import resample
+from siteblind.tiler.colour import Recolour
+from siteblind.tiler.job import Batching, PatchJob, TileBatch
+from siteblind.types import Pixels
+
+SIDE_TOLERANCE = 0.03
+
+
+def read_patches(job: PatchJob, batching: Batching) -> Iterator[TileBatch]:
+    def read_batch(start: int) -> TileBatch:
+        tiles, errors = {}, {}
+        for index, (path, mpp) in enumerate(job.patches[start : start + batching.size], start):
+            try:
+                tiles[index, 0] = _read_patch(path, mpp, job, batching.input_px)
+            except SlideError as error:
+                errors[index] = str(error)
+        return TileBatch(np.array(list(tiles), np.int64), np.array(list(tiles.values()), np.uint8), Counter(), errors)
+
+    return map_in_threads(read_batch, range(0, len(job.patches), batching.size))
+
+
+def _read_patch(path: Path, mpp: float | None, job: PatchJob, input_px: int) -> Pixels:
+    picture = ImageSource(path)
+    height, width, _ = picture.pixels.shape
+    if height != width:
+        raise SlideError(f"The patch is {width} by {height} px; give square patches.")
+    if abs(height * (mpp or 1) / job.side - 1) > SIDE_TOLERANCE:
+        raise SlideError("The patch shows another field of view than the first; cut all alike.")
+    tile = Recolour(picture, job.colour, job.stain)(resample(picture.pixels, (input_px, input_px)))
+    if tile is None:
+        raise SlideError("The patch has too little stain to normalise; leave it out.")
+    return tile

@@ -1,0 +1,47 @@
+"""The one description of each engine, for the command line, the export, the server and the client."""
+
+from dataclasses import dataclass
+
+from siteblind.triton.contract import HALF_GRAPH_FILE, INT8_FILE, WEIGHTS_FOLDER
+
+
+@dataclass(frozen=True)
+class EngineSpec:
+    """An engine is named RUNTIME-VARIANT, and `siteblind_deploy.engines.runtimes.RUNTIME` loads it."""
+
+    name: str
+    packages: tuple[str, ...]
+    on_gpu: bool = False
+    cpu_flags: tuple[str, ...] = ()
+    """The processor must have one of these features."""
+    onnx_provider: str | None = None
+    required_file: str | None = None
+    """The engine can run only if this file lies beside the graph."""
+    exported_file: str | None = None
+    """An export for this engine adds this beside the graph. It is compiled where it serves, and may fail there."""
+
+    @property
+    def runtime(self) -> str:
+        return self.name.partition("-")[0]
+
+
+REFERENCE = "onnxruntime-cpu"
+"""The other engines are judged against this one, which computes in plain fp32."""
+
+ENGINES = (
+    EngineSpec(REFERENCE, ("onnxruntime",)),
+    EngineSpec("onnxruntime-cuda", ("onnxruntime",), on_gpu=True, onnx_provider="CUDAExecutionProvider"),
+    EngineSpec("openvino-fp32", ("openvino",)),
+    EngineSpec("openvino-bf16", ("openvino",), cpu_flags=("avx512_bf16", "amx_bf16")),
+    EngineSpec("openvino-int8", ("openvino",), required_file=INT8_FILE),
+    EngineSpec("pytorch-bf16", ("torch",), on_gpu=True, exported_file=WEIGHTS_FOLDER),
+    EngineSpec("pytorch-fp8", ("torch",), on_gpu=True, exported_file=WEIGHTS_FOLDER),
+    EngineSpec("tensorrt-fp16", ("torch", "tensorrt"), on_gpu=True, exported_file=HALF_GRAPH_FILE),
+)
+GPU_ENGINES = tuple(spec.name for spec in ENGINES if spec.on_gpu)
+ENGINE_CHOICES = ("auto", *sorted({name for spec in ENGINES for name in (spec.runtime, spec.name)}))
+
+
+def engines_named(choice: str) -> list[EngineSpec]:
+    """Return the engine of that name, or all engines of the runtime of that name."""
+    return [spec for spec in ENGINES if choice in (spec.name, spec.runtime)]

@@ -1,0 +1,1 @@
+from .server.triton import local_triton as local_triton

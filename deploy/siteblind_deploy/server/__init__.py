@@ -1,0 +1,1 @@
+"""Starts Triton on a repository, and provides the backend that runs inside it."""

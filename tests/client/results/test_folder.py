@@ -1,0 +1,104 @@
+import csv
+import json
+
+import h5py
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from siteblind import ResultFolder
+from siteblind.results import folder as folder_module
+from siteblind.results.heatmap import PICTURE_PX, scale_bar_um
+from tests.support.results import as_failed, made_up_result
+from tests.support.slides import GLASS
+
+
+def names(folder):
+    return sorted(path.name for path in folder.rglob("*.*"))
+
+
+def test_hdf5_has_the_layout_that_trident_and_clam_read(tmp_path):
+    ResultFolder(tmp_path).write(made_up_result())
+    with h5py.File(tmp_path / "slide.h5") as file:
+        assert (file["features"].dtype, file["coords"].dtype) == (np.float32, np.int64)
+        assert file["coords"][:].tolist() == [[100, 200], [700, 0]]
+        assert list(file["probabilities"].attrs["classes"]) == ["a", "b"]
+        attributes = dict(file["coords"].attrs)
+    ratio = attributes["level0_magnification"] / attributes["target_magnification"]
+    assert attributes["patch_size"] * ratio == attributes["patch_size_level0"] == 100
+    assert not {"savetodir", "save_path"} & set(attributes)
+
+
+def test_geojson_tiles_are_placed_from_the_scanned_areas_corner(tmp_path):
+    ResultFolder(tmp_path).write(made_up_result(origin=(50, 0)))
+    first, second = json.loads((tmp_path / "slide.geojson").read_text())["features"]
+    assert first["geometry"]["coordinates"] == [[[100, 200], [200, 200], [200, 300], [100, 300], [100, 200]]]
+    assert first["properties"]["measurements"] == {"a": 1, "b": 0}
+    assert second["properties"]["classification"]["name"] == "b"
+
+
+@pytest.mark.parametrize("class_count", [2, 12])
+def test_the_heatmap_colours_each_tile_where_it_lies(tmp_path, class_count):
+    ResultFolder(tmp_path).write(made_up_result(classes=[f"class {index}" for index in range(class_count)]))
+    picture = np.asarray(Image.open(tmp_path / "slide.heatmap.png"))
+    first, second, glass = (
+        picture[y * PICTURE_PX // 1000, x * PICTURE_PX // 1000] for x, y in [(150, 250), (750, 50), (205, 250)]
+    )
+    assert len({tuple(first), tuple(second), tuple(glass)}) == 3
+    assert (glass == GLASS).all()
+
+
+@given(st.floats(0.5, 1e6))
+def test_the_scale_bar_fits_and_is_round(room):
+    length = scale_bar_um(room)
+    assert room / 2.51 <= length <= room
+    assert f"{length:e}"[:4] in ("1.00", "2.00", "5.00")
+
+
+def test_a_failed_write_leaves_the_earlier_result_whole(tmp_path, monkeypatch):
+    ResultFolder(tmp_path).write(made_up_result())
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+
+    def full_disk(*_):
+        raise OSError("No space left")
+
+    monkeypatch.setattr(folder_module, "heatmap_page", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        ResultFolder(tmp_path).write(made_up_result(classes=("x", "y")))
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
+
+
+def test_two_slides_of_one_name_are_both_kept_and_a_rerun_replaces_its_own(tmp_path):
+    written = [ResultFolder(tmp_path).write(made_up_result(source=source)).name for source in ("a", "b", "b", "a")]
+    assert written[0] == written[3] == "slide" != written[1] == written[2]
+    assert len(ResultFolder(tmp_path).records()) == 2
+
+
+def test_the_users_own_files_are_kept_but_those_of_a_killed_run_are_replaced(tmp_path):
+    (tmp_path / "mine.geojson").write_text("annotations")
+    assert ResultFolder(tmp_path).write(made_up_result("mine")).name != "mine"
+    assert (tmp_path / "mine.geojson").read_text() == "annotations"
+    ResultFolder(tmp_path).write(made_up_result())
+    (tmp_path / "slide.json").unlink()
+    assert ResultFolder(tmp_path).write(made_up_result()).name == "slide"
+
+
+def test_a_failure_leaves_no_scores_from_an_earlier_run(tmp_path):
+    scored = made_up_result()
+    ResultFolder(tmp_path).write(scored)
+    ResultFolder(tmp_path).write(as_failed(scored))
+    assert names(tmp_path) == ["slide.json"]
+
+
+def test_names_stay_text_in_the_summary_and_the_page(tmp_path):
+    folder = ResultFolder(tmp_path)
+    folder.write(made_up_result('=1+1 <b>"#é', classes=("<i>", "b")))
+    folder.write_summary()
+    (row,) = csv.DictReader((tmp_path / "summary.csv").read_text().splitlines())
+    assert (row["slide"], row["p_b"]) == ("'=1+1 <b>\"#é", "0.5")
+    page = (tmp_path / "index.html").read_text()
+    assert "<b>" not in page
+    assert "<i>" not in page
+    assert 'data-file="%3D1%2B1%20%3Cb%3E%22%23%C3%A9"' in page

@@ -1,0 +1,77 @@
+"""Starting and stopping Triton."""
+
+import os
+import signal
+import subprocess
+import urllib.request
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.programs import PROGRAM, contacted, free_port, need_program, run, wait_until
+
+
+@contextmanager
+def started(*arguments):
+    """The program, once it says that Triton is ready."""
+    command = [PROGRAM, *map(str, arguments)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+        try:
+            assert any(line.startswith(("Ready", "Model")) for line in process.stderr)
+            yield process
+        finally:
+            process.kill()
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.mark.parametrize("kill_signal", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+def test_a_killed_score_leaves_nothing_behind(triton, long_slide, tmp_path, kill_signal):
+    with started("score", long_slide, "--out", tmp_path) as process:
+        family = psutil.Process(process.pid).children(recursive=True)
+        server = next(member for member in family if member.name() == "tritonserver")
+        scratch = Path(server.cmdline()[1].partition("=")[2]).parent
+        os.killpg(process.pid, kill_signal)
+        assert process.wait(60) != 0
+        wait_until(lambda: not any(map(is_alive, family)))
+        assert "Traceback" not in process.stderr.read()
+    assert not scratch.exists()
+    assert not list(Path("/dev/shm").glob(f"{scratch.name}*"))
+    assert not list(tmp_path.glob("a.*"))
+
+
+def test_serve_listens_on_loopback_counts_tiles_and_stops(triton, slide, tmp_path):
+    grpc, metrics = free_port(), free_port()
+    with started("serve", "--grpc-port", grpc, "--metrics-port", metrics) as process:
+        family = psutil.Process(process.pid).children(recursive=True)
+        listening = [c.laddr for member in family for c in member.net_connections() if c.status == "LISTEN"]
+        assert {(ip.removeprefix("::ffff:"), port) for ip, port in listening} == {
+            ("127.0.0.1", grpc),
+            ("127.0.0.1", metrics),
+        }
+        run("score", slide, "--server", f"127.0.0.1:{grpc}", "--out", tmp_path)
+        page = urllib.request.urlopen(f"http://127.0.0.1:{metrics}/metrics").read().decode()
+        assert 'nv_inference_count{model="siteblind",version="1"} 6' in page
+        assert "--grpc-port" in run("serve", "--grpc-port", grpc, check=False).stderr
+        process.terminate()
+        process.wait(60)
+        assert not any(map(is_alive, family))
+
+
+def test_scoring_contacts_nothing_but_loopback(triton, slide, tmp_path):
+    need_program("strace")
+    trace = ["strace", "--follow-forks", "--seccomp-bpf", "-e", "trace=connect,sendto", "-o", tmp_path / "trace"]
+    # OpenVINO keeps quiet by itself when it sees CI, which would hide a fault. Both runtimes leave an id in the home.
+    (home := tmp_path / "home").mkdir()
+    unset = ("CI", "ORT_DISABLE_TELEMETRY", "XDG_CACHE_HOME")
+    environment = {**{key: value for key, value in os.environ.items() if key not in unset}, "HOME": str(home)}
+    subprocess.run([*trace, PROGRAM, "score", slide, "--out", tmp_path / "out"], check=True, env=environment)
+    assert contacted(tmp_path / "trace") == {"127.0.0.1"}
+    assert not list(home.iterdir())

@@ -1,0 +1,132 @@
+"""Everything that release 0.2.1 stored still opens, and means the same."""
+
+import csv
+import hashlib
+import json
+import os
+import shutil
+import sqlite3
+import tarfile
+import tomllib
+from contextlib import closing
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pydicom
+import pytest
+
+from siteblind.results.folder import ResultFolder
+from siteblind.scoring.scorer import Scorer
+from siteblind_deploy.server.triton import local_triton
+from siteblind_training.audit.findings import Report
+from siteblind_training.cohort.features import open_features
+from siteblind_training.export.repository import export_repository
+from siteblind_training.model_folder import read_card
+from tests.released.write_fixtures import MODIFIED, SLIDES
+from tests.support.programs import run, wait_until
+from tests.support.services import Gateway, Orthanc
+
+STORED = Path(__file__).with_name("0.2.1")
+
+
+@pytest.fixture(scope="module")
+def server(cache):
+    with local_triton(STORED / "repository") as triton:
+        yield triton
+
+
+def assert_scores_as_stored(address):
+    stored = json.loads((STORED / "results/scored.json").read_text())
+    with Scorer(address) as scorer, h5py.File(STORED / "results/scored.h5") as file:
+        result = scorer.score(STORED / "slides/scored.svs")
+        assert np.array_equal(result.tiles.coords, file["coords"])
+        np.testing.assert_allclose(result.tiles.embeddings, file["features"], atol=1e-3)
+    assert result.record.probabilities == pytest.approx(stored["probabilities"], abs=1e-4)
+    assert result.record.model.id == stored["model"]["id"]
+
+
+def test_the_exported_repository_serves_the_same_scores(server):
+    assert_scores_as_stored(server.address)
+
+
+def test_the_model_folder_exports_and_gives_the_same_scores(tmp_path):
+    export_repository(STORED / "model", tmp_path, "onnxruntime", weights=STORED / "encoder")
+    with local_triton(tmp_path) as triton:
+        assert_scores_as_stored(triton.address)
+
+
+def test_the_features_folder_opens_with_its_card():
+    with open_features(STORED / "features/cohort.csv", STORED / "features") as features:
+        assert (features.values.shape, features.cohort.patient.nunique()) == ((72, 12), 12)
+        assert features.card.encoder == read_card(STORED / "model").encoder
+
+
+def test_the_audit_report_reads_back_unchanged():
+    text = (STORED / "audit/report.json").read_text()
+    assert Report.model_validate_json(text).to_json() == text
+
+
+def test_records_read_back_unchanged_and_give_the_same_summary(tmp_path):
+    folder = ResultFolder(shutil.copytree(STORED / "results", tmp_path / "results"))
+    assert [record.status for record in folder.records()] == ["no_tissue", "scored", "failed"]
+    for record in folder.records():
+        assert record.to_json() == (STORED / f"results/{record.name}.json").read_text()
+    folder.write_summary()
+    assert (folder.path / "summary.csv").read_text() == (STORED / "results/summary.csv").read_text()
+
+
+def moved_results(tmp_path):
+    """Copy the slides and results, as if the slides had been scored at their new path."""
+
+    def source_id(path):
+        return hashlib.sha256(repr((str(path),)).encode()).hexdigest()[:16]
+
+    slides, out = (shutil.copytree(STORED / name, tmp_path / name) for name in ("slides", "results"))
+    for slide in slides.iterdir():
+        os.utime(slide, (MODIFIED, MODIFIED))
+        text = (record := out / f"{slide.stem}.json").read_text()
+        assert source_id(SLIDES / slide.name) in text
+        record.write_text(text.replace(source_id(SLIDES / slide.name), source_id(slide.resolve())))
+    return slides, out
+
+
+def test_a_rerun_recognises_the_results(server, tmp_path):
+    slides, out = moved_results(tmp_path)
+    finished = run("score", slides, "--server", server.address, "--out", out, check=False)
+    assert finished.stderr.count("from an earlier run") == 2
+    assert sorted(path.stem for path in out.glob("*.json")) == ["glass", "scored", "unscaled"]
+
+
+def stored_state(folder):
+    with tarfile.open(STORED / "gateway-state.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "state"
+
+
+def test_the_audit_trail_is_unchanged(tmp_path):
+    run("jobs", "audit", "--state", stored_state(tmp_path), "--out", tmp_path / "audit.csv")
+    assert (tmp_path / "audit.csv").read_text() == (STORED / "gateway-audit.csv").read_text()
+
+
+def test_the_gateway_finishes_every_stored_job_once_under_the_same_uids(server, tmp_path):
+    state, settings = stored_state(tmp_path), tomllib.loads((STORED / "gateway.toml").read_text())
+    undelivered = {pydicom.dcmread(file).SOPInstanceUID for file in (state / "outbox").iterdir()}
+    before = {row["series"]: row for row in csv.DictReader((STORED / "gateway-audit.csv").read_text().splitlines())}
+    with closing(sqlite3.connect(state / "jobs.sqlite")) as database, database:
+        # As after a kill between a job's last step and its end, which makes DBOS compare the names of its steps.
+        database.execute("UPDATE workflow_status SET status = 'PENDING' WHERE workflow_uuid = '1.2.3-1'")
+    with Orthanc(tmp_path) as orthanc:
+        settings["dicom"]["port"], settings["pacs"]["main"]["dicom"] = orthanc.gateway_port, orthanc.peer
+        settings["models"]["skin"]["servers"] = server.address
+        with Gateway(tmp_path, settings) as gateway:
+            jobs = [gateway.finished(f"1.2.{number}") for number in range(3, 8)]
+            retried = gateway.finished("1.2.2", 2)
+            wait_until(lambda: len(gateway.held()) == 1)
+            assert [len(gateway.jobs(series)) for series in sorted(before)] == [1, 2, 1, 1, 1, 1, 1]
+        found = [each.SOPInstanceUID for modality in ("SR", "SEG", "OT") for each in orthanc.find("1.2.3", modality)]
+        assert [len(orthanc.find(series, "SR")) for series in sorted(before)] == [0, 1, 1, 1, 1, 1, 1]
+    assert (len(found), set(found)) == (3, undelivered)
+    assert [(job.state, job.outcome.tiles) for job in jobs] == [("delivered", 6)] * 5
+    assert gateway.log.read_text().count("Job 1.2.3-1: delivered") == 1
+    assert retried.outcome.objects["report"] == before["1.2.2"]["report"]

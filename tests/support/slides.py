@@ -1,0 +1,70 @@
+"""Generated slides, and ways to read them."""
+
+from collections import Counter
+
+import cv2
+import numpy as np
+import tifffile
+from PIL import Image
+
+from siteblind.model.card import Tiling
+from siteblind.slides.slide import open_slide
+from siteblind.slides.source import Box
+from siteblind.tiler.job import Batching, TilingJob
+from siteblind.tiler.tiles import tile_slide
+from siteblind_deploy.engines.synthetic_tiles import synthetic_tiles
+
+GLASS = 243
+STARTER_MPP = 0.7778
+APERIO_JPEG2000 = 33005
+
+
+def mosaic(tiles, columns):
+    return np.vstack([np.hstack(tiles[start : start + columns]) for start in range(0, len(tiles), columns)])
+
+
+def tissue(columns, rows, size=256, seed=0):
+    return mosaic(synthetic_tiles(size, columns * rows, seed), columns)
+
+
+def write_svs(path, pixels, mpp=STARTER_MPP, downsamples=(1,), compression="deflate", more="", **options):
+    description = f"Aperio Image Library v12\nGenerated{more}" + (f"|MPP = {mpp}" if mpp else "")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if compression == APERIO_JPEG2000:
+        options["compressionargs"] = {"codecformat": "j2k", "reversible": True}
+    with tifffile.TiffWriter(path, bigtiff=pixels.nbytes > 2**31) as tiff:
+        for downsample in downsamples:
+            size = (round(pixels.shape[1] / downsample), round(pixels.shape[0] / downsample))
+            level = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+            tiff.write(
+                level, tile=(256, 256), compression=compression, description=description, metadata=None, **options
+            )
+    return path
+
+
+def write_trestle(path, pixels):
+    """The simplest of the formats that go through OpenSlide. It states µm per pixel as its resolution."""
+    about = {"software": "MedScan", "description": "OverlapsXY=0 0", "resolution": (STARTER_MPP, STARTER_MPP)}
+    tifffile.imwrite(path, pixels, tile=(256, 256), compression="deflate", metadata=None, **about)
+    return path
+
+
+def glass(width, height):
+    return np.random.default_rng(0).normal(GLASS, 1.5, (height, width, 3)).astype(np.uint8)
+
+
+def ycbcr(pixels):
+    return np.asarray(Image.fromarray(pixels).convert("YCbCr"))
+
+
+def read_whole(path, mpp=None):
+    with open_slide(path, mpp) as slide:
+        return slide.read(Box(0, 0, slide.width, slide.height), 0, (slide.width, slide.height))
+
+
+def tiled(path, tiling=None, **options):
+    """The survey, each tile by its corner, and the counts of those dropped."""
+    job = TilingJob(path, tiling or Tiling(mpp=STARTER_MPP, tile_px=256), **options)
+    survey, *batches = tile_slide(job, Batching(224, 5))
+    tiles = {tuple(xy): tile for batch in batches for xy, tile in zip(batch.coords.tolist(), batch.pixels, strict=True)}
+    return survey, tiles, sum((batch.dropped for batch in batches), Counter())

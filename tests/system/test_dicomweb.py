@@ -1,0 +1,164 @@
+"""Reading from Orthanc by DICOMweb, and the manners of other servers."""
+
+import json
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, urlsplit
+
+import numpy as np
+import pydicom
+import pytest
+
+from siteblind.errors import PacsError, PacsOutageError
+from siteblind.gateway.config import Pacs
+from siteblind.gateway.intake.poller import slide_series
+from siteblind.gateway.reports.delivery import deliver
+from siteblind.model.card import Tiling
+from siteblind.slides.dicom.location import WebSeries
+from siteblind.slides.dicom.web_client import DicomWeb
+from siteblind.slides.slide import open_slide
+from siteblind.slides.source import resample
+from tests.support.dicom import CODECS, SRGB, write_dicom
+from tests.support.services import LOGIN, Orthanc
+from tests.support.slides import STARTER_MPP, glass, tiled, tissue
+
+
+@pytest.fixture(scope="module")
+def orthanc(tmp_path_factory):
+    with Orthanc(tmp_path_factory.mktemp("orthanc")) as server:
+        yield server
+
+
+@pytest.fixture
+def stored(orthanc, monkeypatch):
+    monkeypatch.setenv("PACS_PASSWORD", LOGIN[1])
+
+    def store(files):
+        orthanc.put(files)
+        first, pacs = pydicom.dcmread(files[0]), Pacs(**orthanc.web_settings()).web()
+        headers = sorted(
+            pacs.headers(first.StudyInstanceUID, first.SeriesInstanceUID), key=lambda each: -each.NumberOfFrames
+        )
+        return WebSeries(first.SeriesInstanceUID, first.StudyInstanceUID, pacs, tuple(headers))
+
+    return store
+
+
+KNOWN_TO_ORTHANC = [codec for codec in CODECS if codec != "htj2k"]
+
+
+@pytest.mark.parametrize(("number", "codec"), list(enumerate(KNOWN_TO_ORTHANC)))
+def test_frames_come_as_stored_in_every_encoding(stored, tmp_path, number, codec):
+    files = write_dicom(tmp_path, tissue(3, 2), codec, series=f"1.3.{number}", parts=2, missing=[(5, 3)])
+    series = stored(files)
+    (_, from_pacs, _), (_, from_files, _) = tiled(series), tiled(tmp_path)
+    assert from_pacs.keys() == from_files.keys()
+    assert np.array_equal(list(from_pacs.values()), list(from_files.values()))
+    with open_slide(series) as slide:
+        assert slide.source.icc_profile() == SRGB
+
+
+def test_only_the_level_and_frames_under_the_tissue_are_fetched(stored, tmp_path, monkeypatch):
+    pixels = glass(4608, 1024)
+    pixels[512:1024, 1024:2048] = tissue(2, 1, size=512)
+    files = [
+        write_dicom(tmp_path, resample(pixels, (4608 // step, 1024 // step)), "jpeg", (step * 0.25,) * 2, "1.4")[0]
+        for step in (1, 2, 4)
+    ]
+    series, requests, frames = stored(files), [], DicomWeb.frames
+    monkeypatch.setattr(DicomWeb, "frames", lambda *call: requests.append(call[3:5]) or frames(*call))
+    assert len(tiled(series, Tiling(mpp=0.5, tile_px=256))[1]) == 2
+    _, middle, coarse = (header.SOPInstanceUID for header in series.headers)
+    assert requests == [(coarse, list(range(1, 19))), (middle, [41, 42, 43, 44, 59, 60, 61, 62])]
+
+
+def test_an_outage_in_the_middle_is_not_taken_for_damage(stored, tmp_path, monkeypatch):
+    series = stored(write_dicom(tmp_path, tissue(2, 2), "jpeg", (STARTER_MPP,) * 2, "1.5"))
+    with answering(lambda request: (503, [])) as url:
+        monkeypatch.setattr(DicomWeb, "frames", lambda *call: next(slide_series(DicomWeb(url), {})))
+        with pytest.raises(PacsOutageError):
+            tiled(series)
+
+
+@contextmanager
+def answering(answer):
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, body = answer(self)
+            self.send_response(status)
+            self.send_header(
+                "Content-Type", "multipart/related; boundary=cut" if isinstance(body, bytes) else "text/json"
+            )
+            self.end_headers()
+            self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
+
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.do_GET()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/web"
+        server.shutdown()
+
+
+@pytest.mark.parametrize("heeds_offset", [True, False])
+def test_short_pages_and_a_busy_server_with_a_bearer_token(monkeypatch, heeds_offset):
+    rows = [{"0020000D": {"Value": ["1.2"]}, "0020000E": {"Value": [f"1.2.{number}"]}} for number in range(7)]
+    tokens = []
+
+    def answer(request):
+        tokens.append(request.headers["Authorization"])
+        offset = int(parse_qs(urlsplit(request.path).query)["offset"][0])
+        return (503, []) if len(tokens) == 2 else (200, rows[offset : offset + 3] if heeds_offset else rows)
+
+    monkeypatch.setenv("TOKEN", "secret")
+    with answering(answer) as url, answering(lambda request: (500, [])) as proxy:
+        monkeypatch.setenv("http_proxy", proxy)
+        monkeypatch.setenv("no_proxy", "")
+        pacs = Pacs(url=url, token_env="TOKEN").web()
+        assert [entry.uid for entry in slide_series(pacs, {})] == [f"1.2.{number}" for number in range(7)]
+    assert set(tokens) == {"Bearer secret"}
+    assert "secret" not in repr(pacs)
+
+
+def test_a_list_of_frames_too_long_for_a_proxy_is_halved_and_stays_so():
+    lengths = []
+
+    def answer(request):
+        lengths.append(len(numbers := request.path.rpartition("/")[2].split(",")))
+        parts = "".join(f"\r\n--cut\r\nContent-Type: image/jpeg\r\n\r\n{number}" for number in numbers)
+        return (414, []) if len(numbers) > 40 else (200, f"{parts}\r\n--cut--".encode())
+
+    with answering(answer) as url:
+        frames = DicomWeb(url).frames("1", "2", "3", list(range(1, 101)), pydicom.uid.JPEGBaseline8Bit)
+    assert (list(map(int, frames)), lengths) == (list(range(1, 101)), [100, 50, 25, 25, 25, 25])
+
+
+def refusal(reason):
+    return {"00081198": {"Value": [{"00081197": {"Value": [reason]}}]}}
+
+
+@pytest.mark.parametrize(
+    ("reply", "error"),
+    [
+        ((302, b"<html>"), PacsOutageError),
+        ((200, b"<html>"), PacsError),
+        ((200, {}), PacsError),
+        ((202, refusal(0x0122)), PacsError),
+        ((409, refusal(0xA700)), PacsOutageError),
+    ],
+)
+def test_an_object_counts_as_stored_only_if_the_pacs_says_so(tmp_path, reply, error):
+    dataset = pydicom.dcmread(*write_dicom(tmp_path, glass(9, 9)))
+    with answering(lambda request: reply) as url, pytest.raises(PacsError) as caught:
+        deliver([dataset], Pacs(url=url), "SITEBLIND")
+    assert caught.type is error
+
+
+@pytest.mark.parametrize(("status", "is_outage"), [(401, True), (404, False), (500, False)])
+def test_an_error_repeats_nothing_that_the_pacs_said(status, is_outage):
+    with answering(lambda request: (status, "Doe^Jane")) as url, pytest.raises(PacsError, match=str(status)) as caught:
+        list(slide_series(DicomWeb(url), {}))
+    assert (isinstance(caught.value, PacsOutageError), "Doe" in str(caught.value)) == (is_outage, False)

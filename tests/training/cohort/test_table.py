@@ -1,0 +1,84 @@
+import csv
+import io
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from siteblind._util.tables import write_csv
+from siteblind.errors import CohortError
+from siteblind_training.cohort.columns import read_cohort
+from siteblind_training.cohort.features import read_features
+from siteblind_training.cohort.table import read_table
+
+COLUMNS = ["slide", "site", "label"]
+cells = st.text('abé院 ,;"=-0', min_size=1, max_size=6).map(str.strip).filter(bool)
+
+
+def cohort_from(tmp_path, text):
+    (tmp_path / "cohort.csv").write_text(text)
+    return read_cohort(tmp_path / "cohort.csv")
+
+
+@given(
+    rows=st.lists(st.lists(cells, min_size=3, max_size=3), min_size=1, max_size=4),
+    separator=st.sampled_from(",;\t"),
+    newline=st.sampled_from(["\n", "\r\n", "\r"]),
+    preamble=st.sampled_from(["", "\ufeff", "Slides; by site, 2026\n\n", "sep=;\n"]),
+    case=st.sampled_from([str.lower, str.upper, " {} ".format]),
+)
+def test_a_table_as_people_save_it_reads_like_a_clean_one(tmp_path_factory, rows, separator, newline, preamble, case):
+    text = io.StringIO(preamble, newline="")
+    text.seek(0, io.SEEK_END)
+    writer = csv.writer(text, delimiter=separator, lineterminator=newline)
+    writer.writerows([list(map(case, COLUMNS)), ["", "", ""], *rows, []])
+    path = tmp_path_factory.getbasetemp() / "saved.csv"
+    path.write_bytes(text.getvalue().encode())
+    assert read_table(path, COLUMNS).to_numpy().tolist() == rows
+
+
+def test_text_guarded_for_spreadsheets_reads_back_unchanged(tmp_path):
+    write_csv(tmp_path / "a.csv", COLUMNS, [["007", "=SUM(1)", "+"]])
+    assert read_table(tmp_path / "a.csv", COLUMNS).to_numpy().tolist() == [["007", "=SUM(1)", "+"]]
+
+
+def test_slide_defaults_to_path_and_patient_to_slide(tmp_path):
+    cohort = cohort_from(tmp_path, "path,site,label,patient\na.png,x,IDC,\nb.png,x,ILC,p\n")
+    assert (list(cohort.slide), list(cohort.patient)) == (["a.png", "b.png"], ["a.png", "p"])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no column site"),
+        ("slide,hospital,label\na,x,IDC", "no column site"),
+        ("site,label\nx,IDC", "no column slide"),
+        ("slide,site,label\n", "no rows"),
+        ("slide,site,label,Label\na,x,IDC,ILC", "two columns"),
+        ("slide,site,label\na,x,IDC\n\nb,x,", "line 4: no label"),
+        ("slide,site,label\na,x,#N/A", "line 2: no label"),
+        ("slide,site,label\na,x,IDC\nb,x,idc", "line 3: the label differs from line 2"),
+        ("slide,site,label\na,x,IDC\nb,x.,IDC", "line 3: the site differs from line 2"),
+        ("slide,site,label\na,x,IDC\na,y,IDC", "line 3: this slide has another site"),
+        ("slide,site,label\na,Mayo, Rochester,IDC", "line 2: more cells"),
+    ],
+)
+def test_a_faulty_table_is_refused_with_its_cause(tmp_path, text, message):
+    with pytest.raises(CohortError, match=message):
+        cohort_from(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("features", "message"),
+    [
+        (np.zeros((3, 4)), "3 rows but the cohort has 2"),
+        (np.zeros(2), "rows by features"),
+        (np.array([[0.0], [np.nan]]), "line 3"),
+        (np.array([[{}], [{}]], object), "not a whole NumPy array"),
+    ],
+)
+def test_faulty_features_are_refused(tmp_path, features, message):
+    np.save(tmp_path / "features.npy", features)
+    with pytest.raises(CohortError, match=message):
+        read_features(tmp_path / "features.npy", cohort_from(tmp_path, "slide,site,label\na,x,IDC\nb,y,ILC"))

@@ -1,0 +1,2 @@
+from .export.repository import cached_repository as cached_repository
+from .export.repository import export_repository as export_repository

@@ -1,1 +1,0 @@
-"""Builds a cohort of features from slides or patches."""

@@ -1,0 +1,79 @@
+"""A cohort: for each row, the slide, patient, hospital and diagnosis."""
+
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from siteblind.errors import CohortError
+from siteblind_training.cohort.table import read_table
+
+PLACEHOLDERS = ("", "na", "n/a", "#n/a", "nan", "null")
+
+# Columns that `embed` adds.
+ROW_COLUMN = "feature_row"
+"""This column keeps rows and features together, should the table be sorted in a spreadsheet."""
+ZERO_SHOT_COLUMN, KEPT, DROPPED = "zero_shot", "kept", "dropped"
+
+
+def read_cohort(path: Path, also_required: Sequence[str] = ()) -> pd.DataFrame:
+    """Return the checked table, indexed by line number, with `slide`, `patient`, `site` and `label` all filled."""
+    cohort = read_table(path, ["site", "label", *also_required])
+    if "slide" not in cohort and "path" not in cohort:
+        raise CohortError(f"{path} has no column slide; add one, so that a slide's rows can be kept together.")
+    _fill_from(cohort, "slide", "path")
+    _fill_from(cohort, "patient", "slide")
+    for column in ("slide", "site", "label", *also_required):
+        _require_values(cohort[column], path)
+    for column in ("patient", "site", "label"):
+        _require_one_spelling(cohort[column], path)
+    for column in ("site", "patient"):
+        require_one_per_slide(cohort, column, path)
+    if ZERO_SHOT_COLUMN in cohort:
+        cohort[ZERO_SHOT_COLUMN] = cohort[ZERO_SHOT_COLUMN].str.lower()
+        if not (known := cohort[ZERO_SHOT_COLUMN].isin([KEPT, DROPPED])).all():
+            raise CohortError(f"{path}, line {known.idxmin()}: {ZERO_SHOT_COLUMN} must be {KEPT} or {DROPPED}.")
+    return cohort
+
+
+def require_one_per_slide(cohort: pd.DataFrame, column: str, path: Path) -> None:
+    first = cohort.groupby("slide")[column].transform("first")
+    if (clash := cohort[column] != first).any():
+        line = clash.idxmax()
+        earlier = (cohort.slide == cohort.slide[line]).idxmax()
+        raise CohortError(f"{path}, line {line}: this slide has another {column} on line {earlier}; correct one.")
+
+
+def _fill_from(cohort: pd.DataFrame, column: str, fallback: str) -> None:
+    if column not in cohort:
+        cohort[column] = cohort[fallback]
+    elif fallback in cohort:
+        cohort[column] = cohort[column].mask(_is_missing(cohort[column]), cohort[fallback])
+
+
+def _is_missing(values: pd.Series) -> pd.Series:
+    return values.isin([value for value in values.unique() if value.lower() in PLACEHOLDERS])
+
+
+def _require_values(values: pd.Series, path: Path) -> None:
+    if (missing := _is_missing(values)).any():
+        raise CohortError(f"{path}, line {missing.idxmax()}: no {values.name}; fill it in, or remove the row.")
+
+
+def _require_one_spelling(values: pd.Series, path: Path) -> None:
+    first_lines: dict[str, int] = {}
+    for line, value in values.drop_duplicates().items():
+        earlier = first_lines.setdefault(_plain(value), line)
+        if earlier != line:
+            # A patient's id stays out of the message, which may be logged.
+            spellings = "" if values.name == "patient" else f" ('{value}' and '{values[earlier]}')"
+            raise CohortError(
+                f"{path}, line {line}: the {values.name} differs from line {earlier} only in case, spacing or form"
+                f"{spellings}; spell them alike."
+            )
+
+
+def _plain(value: str) -> str:
+    words = unicodedata.normalize("NFKC", value).casefold().split()
+    return "".join(filter(str.isprintable, " ".join(words))).rstrip(".")

@@ -1,0 +1,99 @@
+"""The rows that an adaptor is trained or judged on. Features stay on disk until a batch needs them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from siteblind.types import Floats, Integers, Mask
+from siteblind_training.cohort.columns import KEPT, ZERO_SHOT_COLUMN
+from siteblind_training.cohort.features import CHUNK_ROWS
+
+
+@dataclass(frozen=True)
+class Rows:
+    """`label`, `site`, `slide` and `patient` are codes, which keep their meaning in every subset."""
+
+    source: Floats
+    position: Integers
+    label: Integers
+    site: Integers
+    slide: Integers
+    patient: Integers
+    kept: Mask
+    """This is False where the zero-shot filter dropped the tile."""
+    classes: list[str]
+    sites: list[str]
+
+    @classmethod
+    def of(cls, cohort: pd.DataFrame, features: Floats) -> Self:
+        label, classes = pd.factorize(cohort.label, sort=True)
+        site, sites = pd.factorize(cohort.site, sort=True)
+        slide, patient = pd.factorize(cohort.slide)[0], pd.factorize(cohort.patient)[0]
+        kept = (
+            np.asarray(cohort[ZERO_SHOT_COLUMN] == KEPT) if ZERO_SHOT_COLUMN in cohort else np.ones(len(cohort), bool)
+        )
+        return cls(features, np.arange(len(cohort)), label, site, slide, patient, kept, list(classes), list(sites))
+
+    def __len__(self) -> int:
+        return len(self.position)
+
+    @property
+    def width(self) -> int:
+        return int(self.source.shape[1])
+
+    @property
+    def bag(self) -> Integers:
+        """Number each slide's tiles of one class as a bag, counting from 0."""
+        return np.unique(self.slide * len(self.classes) + self.label, return_inverse=True)[1]
+
+    @property
+    def has_tile_labels(self) -> bool:
+        """Tell whether labels vary within a slide."""
+        return bool(self.bag.max() + 1 > len(np.unique(self.slide)))
+
+    @property
+    def patients(self) -> int:
+        return len(np.unique(self.patient))
+
+    def patient_counts(self) -> Integers:
+        """Count the patients, with a row for each site and a column for each class."""
+        people = pd.DataFrame({"patient": self.patient, "site": self.site, "label": self.label}).drop_duplicates()
+        counts = np.zeros((len(self.sites), len(self.classes)), np.int64)
+        np.add.at(counts, (people.site, people.label), 1)
+        return counts
+
+    def thinned(self, limit: int, seed: int) -> Self:
+        """Keep at most `limit` rows, in their order. Large bags lose rows first."""
+        if len(self) <= limit:
+            return self
+        shuffled = np.random.default_rng(seed).permutation(len(self))
+        rank = pd.Series(shuffled).groupby(self.bag[shuffled]).cumcount().to_numpy()
+        return self.subset(np.sort(shuffled[rank.argsort(kind="stable")[:limit]]))
+
+    def folds(self, count: int, seed: int) -> list[Mask]:
+        """Return masks that never split a patient. Dealing them in turn gives each fold every class and site."""
+        _, first, patient = np.unique(self.patient, return_index=True, return_inverse=True)
+        order = np.lexsort((np.random.default_rng(seed).random(len(first)), self.site[first], self.label[first]))
+        fold = order.argsort()[patient] % count
+        return [fold == index for index in range(min(count, len(first)))]
+
+    def subset(self, index: Integers | Mask) -> Self:
+        columns = {
+            name: getattr(self, name)[index] for name in ("position", "label", "site", "slide", "patient", "kept")
+        }
+        return replace(self, **columns)
+
+    def filtered(self) -> Self:
+        """Return the rows that training may use. The filter reads the label, so never judge on these alone."""
+        return self.subset(self.kept)
+
+    def features(self, index: Integers | slice = slice(None)) -> Tensor:
+        return torch.from_numpy(np.asarray(self.source[self.position[index]], np.float32))
+
+    def chunks(self) -> Iterator[Tensor]:
+        return (self.features(slice(start, start + CHUNK_ROWS)) for start in range(0, len(self), CHUNK_ROWS))

@@ -1,0 +1,1 @@
+"""Turns a cohort of slides or patches into features."""

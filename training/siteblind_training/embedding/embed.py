@@ -1,0 +1,84 @@
+"""From a cohort's table to its features: checks the settings, opens the encoders and runs the `Embedder`."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from siteblind.errors import CohortError, ModelError, ServerError
+from siteblind.model.card import checked_tiling
+from siteblind.model.choices import Colour, Stain
+from siteblind.scoring.opening import open_runner
+from siteblind.scoring.runner import RunnerSettings
+from siteblind.types import Progress, ignore_progress
+from siteblind_training.cohort.features import FeatureCard
+from siteblind_training.embedding.embedder import Embedder, Filter
+from siteblind_training.embedding.extractor import Extractor
+from siteblind_training.embedding.sources import Sources, list_sources
+from siteblind_training.encoders.catalogue import catalogued
+from siteblind_training.encoders.spec import GENERIC
+
+
+@dataclass(frozen=True)
+class EmbedSettings:
+    """The tiling is by default the encoder's own. `sample` tiles are drawn from each slide, or else all are taken."""
+
+    mpp: float | None = None
+    tile_px: int | None = None
+    tile_mpp: float | None = None
+    colour: Colour = "as_stored"
+    stain: Stain | None = None
+    sample: int | None = None
+    seed: int = 0
+    encoder: str | None = None
+    """If this is given, running servers must have this encoder."""
+
+
+@dataclass(frozen=True)
+class FilterSettings:
+    prompts: Path
+    model: str
+    weights: Path | None
+    confidence: float
+    runner: RunnerSettings
+
+
+def embed_cohort(
+    table: Path,
+    out: Path,
+    runner: RunnerSettings,
+    settings: EmbedSettings,
+    zero_shot: FilterSettings | None = None,
+    progress: Progress = ignore_progress,
+    explain: Callable[[str], str] = str,
+) -> tuple[FeatureCard, int, dict[int, str]]:
+    """Write the features into `out`. Returns their card, their count and by line each fault, as `explain` words it."""
+    sources = list_sources(table, settings.mpp)
+    if (out / "cohort.csv").resolve() == table.resolve():
+        raise CohortError(f"Writing to {out} would replace the cohort table; choose another `out=`.")
+    if sources.are_patches and (settings.tile_px or settings.tile_mpp):
+        raise CohortError("The cohort lists patches, each of which is one tile; leave out `tile_px=` and `tile_mpp=`.")
+    with ExitStack() as stack:
+        tile_filter = _open_filter(zero_shot, sources, stack) if zero_shot else None
+        extractor = Extractor(stack.enter_context(open_runner(runner)))
+        served, wanted = extractor.backbone.encoder.name, settings.encoder
+        if isinstance(runner.servers, Sequence) and wanted and served != getattr(catalogued(wanted), "name", wanted):
+            raise ServerError(f"{runner.servers[0]} serves {served}; leave out `encoder=` to use that.")
+        own = catalogued(served) or GENERIC
+        mpp = own.mpp if settings.tile_mpp is None else settings.tile_mpp
+        tile_px = own.tile_px if settings.tile_px is None else settings.tile_px
+        tiling = checked_tiling(mpp, tile_px, settings.colour, settings.stain)
+        embedder = Embedder(extractor, tiling, settings.sample, settings.seed, tile_filter)
+        return embedder.run(sources, out, progress, explain)
+
+
+def _open_filter(settings: FilterSettings, sources: Sources, stack: ExitStack) -> Filter:
+    from siteblind_training.embedding.zero_shot import load_zero_shot, read_prompts  # This needs torch.
+    from siteblind_training.encoders.lookup import find_encoder
+
+    prompts = read_prompts(settings.prompts, sources.cohort.label)
+    try:
+        zero_shot = load_zero_shot(find_encoder(settings.model, settings.weights), prompts)
+    except ModelError as error:  # The filter's weights have a setting of their own.
+        raise ModelError(str(error).replace("`weights=`", "`filter_weights=`")) from error
+    return Filter(Extractor(stack.enter_context(open_runner(settings.runner))), zero_shot, settings.confidence)
