@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from siteblind import Scorer, ServerError, metrics
-from siteblind.gateway.jobs.models import ModelClient
+from siteblind.gateway.jobs.model_client import ModelClient
 from siteblind.triton import contract, endpoint, server_pool, version
 from siteblind.triton.connection import Connection
 from siteblind.triton.repository import read_config, write_config

@@ -73,7 +73,7 @@ def test_embed_on_a_shared_server_gives_the_features_of_one_machine(cluster, coh
 LOSING_A_NODE = """
 import sys, ray
 from siteblind import Scorer
-from siteblind.scoring.opening import open_runner
+from siteblind.scoring.open_runner import open_runner
 from siteblind.scoring.runner import RunnerSettings
 
 def progress(done, total):

@@ -23,7 +23,7 @@ from siteblind.gateway.intake.poller import PacsPoller
 from siteblind.gateway.intake.receiver import start_receiver
 from siteblind.gateway.jobs.inbox import Inbox
 from siteblind.gateway.jobs.job_scorer import JobScorer
-from siteblind.gateway.jobs.models import ModelClient
+from siteblind.gateway.jobs.model_client import ModelClient
 from siteblind.gateway.jobs.planner import Planner
 from siteblind.gateway.jobs.queue import JobQueue
 from siteblind.gateway.jobs.state import DAY_S, State, remove_older
@@ -40,6 +40,7 @@ SCAN_S, TIDY_S = 0.5, 60
 ABANDONED_S = 180
 """A partly received file is removed after three times the wait for a silent sender."""
 STUCK_S = 900
+OWN_TRITONS = ExitStack()  # This is never closed. Their supervisors stop them when the process ends.
 
 
 def run_gateway(config: Config, own_triton: Callable[[Path | None], TritonStarter]) -> int:
@@ -50,8 +51,10 @@ def run_gateway(config: Config, own_triton: Callable[[Path | None], TritonStarte
     """
     _check_setup(config)
     (state := State(config.state)).claim()
-    stack, models = ExitStack(), config.models.items()
-    own = {name: stack.enter_context(own_triton(model.folder).start()) for name, model in models if not model.servers}
+    models = config.models.items()
+    own = {
+        name: OWN_TRITONS.enter_context(own_triton(model.folder).start()) for name, model in models if not model.servers
+    }
     connections = {
         name: Connection(model.servers or own[name].address, model.tls.files if model.tls else None, urgent=True)
         for name, model in models

@@ -12,7 +12,7 @@ from siteblind.model.card import ModelCard
 from siteblind.results.folder import ResultFolder, is_result_picture
 from siteblind.results.record import SlideRecord
 from siteblind.results.result import SlideResult
-from siteblind.scoring.opening import open_runner
+from siteblind.scoring.open_runner import open_runner
 from siteblind.scoring.runner import RunnerSettings
 from siteblind.scoring.scorer import Scorer, count_slide
 from siteblind.slides.discovery import find_slides, mask_for, slide_name

@@ -13,7 +13,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from siteblind.errors import ServerError, SiteblindError
 from siteblind.scoring.local_runner import open_local_runner
-from siteblind.scoring.runner import SLIDES_PER_MACHINE, Runner, RunnerSettings, RunRequest, Steps
+from siteblind.scoring.runner import SLIDES_PER_MACHINE, Runner, RunnerSettings, RunOutputs, RunRequest, Steps
 from siteblind.triton.version import ModelVersion
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,9 @@ class RayRunner(Runner):
         """If the node is lost, the request starts over on another."""
         while True:
             with self._node(lambda nodes: max(nodes, key=self._places.__getitem__)) as node:
-                yield from map(_answer, node.steps.remote(request))
+                run, step = _answer(node.start.remote(request)), (0, 0)
+                while isinstance(step, tuple):
+                    yield (step := _answer(node.advance.remote(run)))
                 return
 
     def close(self) -> None:
@@ -106,18 +108,26 @@ class RayRunner(Runner):
 
 
 class _Node:
-    """The Ray actor that holds one node's `LocalRunner`."""
+    """The Ray actor that holds one node's `LocalRunner`. It is asked for each step, as Ray Client cannot stream."""
 
     def open(self, settings: RunnerSettings, engine: str | None) -> str:
-        self._opened = ExitStack()
+        self._opened, self._runs = ExitStack(), dict[int, Steps]()
         self._runner = self._opened.enter_context(open_local_runner(settings, engine))
         return self.version().backbone.engine
 
     def version(self) -> ModelVersion:
         return self._runner.version()
 
-    def steps(self, request: RunRequest) -> Steps:
-        yield from self._runner.steps(request)
+    def start(self, request: RunRequest) -> int:
+        steps = self._runner.steps(request)
+        self._runs[id(steps)] = steps
+        return id(steps)
+
+    def advance(self, run: int) -> tuple[int, int] | RunOutputs:
+        steps = self._runs.pop(run)
+        if isinstance(step := next(steps), tuple):
+            self._runs[run] = steps
+        return step
 
     def close(self) -> None:
         self._opened.close()

@@ -26,9 +26,6 @@ class TileGrid:
     tile_height: int
     level: int
 
-    def __len__(self) -> int:
-        return len(self.coords)
-
 
 def require_detail(slide: Slide, tiling: Tiling) -> None:
     if max(slide.scale) > tiling.mpp * MAX_ENLARGEMENT:

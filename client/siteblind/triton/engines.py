@@ -18,7 +18,7 @@ class EngineSpec:
     required_file: str | None = None
     """The engine can run only if this file lies beside the graph."""
     exported_file: str | None = None
-    """An export for this engine adds this beside the graph. It is compiled where it serves, and may fail there."""
+    """An export adds this file for the engine. Such an engine compiles where it serves, so others stand in for it."""
 
     @property
     def runtime(self) -> str:

@@ -30,9 +30,7 @@ class SharedSlots:
 
     def __init__(self, client: Any, address: str) -> None:
         self._client, self._lock = client, threading.Lock()
-        self._idle: list[Slot] = []
-        self._names: list[str] = []
-        self._is_closed = False
+        self._idle, self._names, self._is_closed = list[Slot](), list[str](), False
         self.is_usable = FOLDER.is_dir() and is_loopback(address.rpartition(":")[0])
 
     def fill(self, tiles: Pixels) -> Slot | None:

@@ -1,4 +1,4 @@
-"""Which engines exist, and which this machine can run. A runtime is imported only when it is used."""
+"""Finds the engines that this machine can run, and loads them. A runtime is imported only when it is used."""
 
 import os
 from importlib import import_module

@@ -35,7 +35,7 @@ def select_engine(repository: Path, choice: str | None = None) -> Selection:
     # A GPU's plan is made where it is served, so its failure must not take the service down.
     fallbacks = [name for name in available if name not in wanted] if any(s.exported_file for s in named) else []
     if not wanted and not fallbacks:
-        raise ModelError(f"This machine cannot run {choice}; choose from {', '.join(available)} as `engine=`.")
+        raise ModelError(f"This machine cannot run {choice}; set `engine=` to one of {', '.join(available)}.")
     rejected = [] if wanted else [choice]
     if not wanted:
         log.warning("This machine cannot run %s; the next engine serves.", choice)

@@ -53,7 +53,9 @@ def _triton_home() -> Path:
         return Path(home)
     wheel = find_spec("pytriton")  # Located but never imported: only its binaries are used.
     if wheel is None or wheel.origin is None:
-        raise ServerError("Triton is not installed; install siteblind with its `all` extra, or give `server=`.")
+        raise ServerError(
+            "Triton is not installed; install siteblind with its `all` extra, or name a running one with `server=`."
+        )
     return Path(wheel.origin).parent / "tritonserver"
 
 

@@ -43,7 +43,7 @@ def test_tiles_lie_inside_the_slide_and_show_the_models_field_of_view(size, mpp,
     grid = lay_grid(slide, tiling, np.ones((40, 40), bool))
     extent = np.array([grid.tile_width, grid.tile_height])
     assert np.allclose(extent * slide.scale, tiling.side_um, rtol=0.01)
-    assert len(np.unique(grid.coords, axis=0)) == len(grid) == np.prod(size // extent)
+    assert len(np.unique(grid.coords, axis=0)) == len(grid.coords) == np.prod(size // extent)
     assert (grid.coords + extent <= size).all()
     assert grid.level == 0 or slide.source.levels[grid.level].downsample * max(slide.scale) <= 1.02
     for corner in grid.coords:

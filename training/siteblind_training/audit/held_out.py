@@ -35,6 +35,8 @@ def score_held_out(rows: Rows, settings: Settings) -> tuple[HeldOut, Pooling]:
     return figures, fit_pooling(unseen, fitted.apply(unseen)[1])
 
 
-def _site_auc(seen: Floats, train: Rows, unseen: Floats, test: Rows) -> float | None:
-    guesses = [guess for probe in (linear_probe, mlp_probe) for guess in guess_sites(probe, seen, train, unseen, test)]
+def _site_auc(of_train: Floats, train: Rows, of_test: Floats, test: Rows) -> float | None:
+    guesses = [
+        guess for probe in (linear_probe, mlp_probe) for guess in guess_sites(probe, of_train, train, of_test, test)
+    ]
     return defined(float(np.max([site_aucs(test, guess, np.ones((1, len(test)))) for guess in guesses])))

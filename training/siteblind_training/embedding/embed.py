@@ -8,7 +8,7 @@ from pathlib import Path
 from siteblind.errors import CohortError, ModelError, ServerError
 from siteblind.model.card import checked_tiling
 from siteblind.model.choices import Colour, Stain
-from siteblind.scoring.opening import open_runner
+from siteblind.scoring.open_runner import open_runner
 from siteblind.scoring.runner import RunnerSettings
 from siteblind.types import Progress, ignore_progress
 from siteblind_training.cohort.features import FeatureCard
@@ -52,7 +52,7 @@ def embed_cohort(
     progress: Progress = ignore_progress,
     explain: Callable[[str], str] = str,
 ) -> tuple[FeatureCard, int, dict[int, str]]:
-    """Write the features into `out`. Returns their card, their count and by line each fault, as `explain` words it."""
+    """Write the features into `out`, and return their card, their row count and the faults. `explain` words those."""
     sources = list_sources(table, settings.mpp)
     if (out / "cohort.csv").resolve() == table.resolve():
         raise CohortError(f"Writing to {out} would replace the cohort table; choose another `out=`.")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from siteblind.errors import SlideError
+from siteblind.errors import DecoderError, SlideError
 from siteblind.model.card import Tiling
 from siteblind.scoring.runner import Runner, RunOutputs, RunRequest
 from siteblind.tiler.job import PatchJob, TilingJob
@@ -28,7 +28,10 @@ class Extractor:
 
     def of_patches(self, patches: list[Source], side: float, tiling: Tiling) -> tuple[Floats, dict[int, str]]:
         """Return the features of the sound patches in order, and by line what is wrong with the others."""
-        found = self._run(PatchJob([(each.path, each.mpp) for each in patches], side, tiling.colour, tiling.stain))
+        try:
+            found = self._run(PatchJob([(each.path, each.mpp) for each in patches], side, tiling.colour, tiling.stain))
+        except DecoderError as error:
+            return np.empty(0), {each.line: f"{error} The cause may be a neighbouring patch." for each in patches}
         features = found.arrays.get(contract.FEATURES, np.empty(0))
         return features, {patches[index].line: error for index, error in found.errors.items()}
 

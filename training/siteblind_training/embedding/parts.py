@@ -32,9 +32,7 @@ class Parts:
         self._folder = out / PARTS_FOLDER
         self._folder.mkdir(parents=True, exist_ok=True)
         sweep_parts(self._folder)
-        self.files: list[Path] = []
-        self.faults: dict[int, str] = {}
-        self._starts: list[int] = []
+        self.files, self.faults, self._starts = list[Path](), dict[int, str](), list[int]()
 
     def make(self, key: str, compute: Callable[[], Part]) -> tuple[Path | None, dict[int, str]]:
         """Compute and store the part, unless an earlier run did so without a fault. Threads may call this."""

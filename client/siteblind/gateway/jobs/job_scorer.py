@@ -8,7 +8,7 @@ from siteblind._util.files import atomic_files, sync, write_text
 from siteblind.errors import NonFiniteError, PacsError, ScaleError, SiteblindError, SlideError
 from siteblind.gateway.config import Config
 from siteblind.gateway.jobs.inbox import Inbox
-from siteblind.gateway.jobs.models import ModelClient
+from siteblind.gateway.jobs.model_client import ModelClient
 from siteblind.gateway.jobs.queue import Outcome, Request
 from siteblind.gateway.jobs.retries import Retrier
 from siteblind.gateway.jobs.state import State

@@ -21,7 +21,8 @@ class Levels:
 def usable_levels(headers: list[Any], tiling: Tiling, is_overdue: bool) -> Levels | None:
     """Choose the instances to read, or return None while more should be waited for."""
     volumes = images(filter(is_volume, headers))
-    whole = sorted((parts for parts in volumes if _is_whole(parts, is_overdue)), key=_width, reverse=True)
+    whole = [parts for parts in volumes if _is_whole(parts, is_overdue)]
+    whole.sort(key=lambda parts: -int(parts[0].get("TotalPixelMatrixColumns") or 0))
     is_partial = len(whole) < len(volumes)
     if not whole:
         # An image with no type is a writer's fault, and no later one will be different.
@@ -51,7 +52,3 @@ def _is_whole(parts: list[Any], is_overdue: bool) -> bool:
         return is_complete(parts) and (is_overdue or not is_open_ended)
     except (AttributeError, TypeError, ValueError, ZeroDivisionError):
         return False
-
-
-def _width(parts: list[Any]) -> int:
-    return int(parts[0].get("TotalPixelMatrixColumns") or 0)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from siteblind._util.files import short_digest
 from siteblind.gateway.config import Config
 from siteblind.gateway.jobs.levels import usable_levels
-from siteblind.gateway.jobs.models import ModelClient
+from siteblind.gateway.jobs.model_client import ModelClient
 from siteblind.gateway.jobs.queue import Job, JobQueue, Request
 from siteblind.gateway.jobs.routing import route
 from siteblind.scoring.scorer import card_and_tiling

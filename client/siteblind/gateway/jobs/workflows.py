@@ -48,14 +48,14 @@ def open_queues(state: State) -> None:
 def start_workflows(
     config: Config,
     state: State,
-    record: queue.JobQueue,
+    jobs: queue.JobQueue,
     job_scorer: JobScorer,
     answer: Callable[[str, str | None, str, bool], str],
 ) -> None:
     """Start running jobs. Delivery has its own queue, so that a PACS that is down does not stop the scoring."""
 
     def retrier(job: str) -> Retrier:
-        return Retrier(job, config.intake.tries, partial(record.note, str(DBOS.workflow_id)))
+        return Retrier(job, config.intake.tries, partial(jobs.note, str(DBOS.workflow_id)))
 
     @DBOS.workflow(name=queue.SCORE, max_recovery_attempts=config.intake.crashes - 1)
     def score(fields: Json) -> Json:

@@ -29,8 +29,7 @@ class WebFrames:
         self._per_request = min(
             LIST_CHARACTERS // len(f"{self.frame_count},"), int(BYTES_PER_REQUEST / frame_bytes) or 1
         )
-        self._requests: list[list[int]] = []
-        self._request_of: dict[int, int] = {}
+        self._requests, self._request_of = list[list[int]](), dict[int, int]()
         kept: LRUCache[Any, dict[int, bytes]] = LRUCache(KEPT_BYTES, _weight)
         self._answer = cached(kept, condition=threading.Condition())(
             lambda request: self._fetch(self._requests[request])
