@@ -27,6 +27,32 @@ class ScaleError(SlideError):
         return f"{self.cause}; give its µm per pixel with `mpp=`."
 
 
+class TooCoarseError(ScaleError):
+    """The slide lacks the detail that the model needs, unless it states its scale in the wrong unit."""
+
+    def __str__(self) -> str:
+        return f"{self.cause}, or its true µm per pixel with `mpp=` if the file's is wrong."
+
+
+class FilteredError(SlideError):
+    """Quality control dropped too much of the slide. `dropped` counts the tiles by filter."""
+
+    def __init__(self, message: str, dropped: dict[str, int] | None = None) -> None:
+        super().__init__(message)
+        self.dropped = dropped or {}
+
+
+class SeveralScenesError(SlideError):
+    """The file holds `count` scans, each of which is a slide of its own."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__(count)
+        self.count = count
+
+    def __str__(self) -> str:
+        return f"It holds {self.count} scans; name the scene to use, from 1 to {self.count}."
+
+
 class DecoderError(SlideError):
     """The decoder crashed, hung or lost its storage, which the machine can cause as well as the slide."""
 

@@ -19,6 +19,8 @@ from typing import IO
 
 SHARED_MEMORY = Path("/dev/shm")
 PR_SET_CHILD_SUBREAPER = 36
+STARTED_FILE = "started"
+"""The owner puts this in the scratch folder once Triton is up, and then sees to the backend's folder itself."""
 
 
 @contextmanager
@@ -56,9 +58,20 @@ def unlink_shared_memory(scratch: Path) -> None:
         region.unlink(missing_ok=True)
 
 
+def backend_folders() -> set[Path]:
+    return set(Path("/tmp").glob("python_env_*"))
+
+
+def remove_backend_folder(earlier: set[Path]) -> None:
+    """Triton's Python backend makes an empty folder that only its slow, graceful stop would remove."""
+    if len(new := backend_folders() - earlier) == 1:  # With more, one of them is another server's.
+        with suppress(OSError):
+            new.pop().rmdir()
+
+
 def _supervise(scratch: Path, grace_s: float, command: list[str]) -> int:
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # Orphaned grandchildren become ours to wait for.
-    finished = threading.Event()
+    finished, earlier = threading.Event(), backend_folders()
     signal.signal(signal.SIGTERM, lambda *_: finished.set())
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL, cwd=scratch, start_new_session=True)
 
@@ -71,6 +84,8 @@ def _supervise(scratch: Path, grace_s: float, command: list[str]) -> int:
     finished.wait()
     _stop_group(child, grace_s)
     unlink_shared_memory(scratch)
+    if (scratch / "backends").exists() and not (scratch / STARTED_FILE).exists():
+        remove_backend_folder(earlier)
     shutil.rmtree(scratch, ignore_errors=True)
     return child.returncode
 

@@ -73,7 +73,8 @@ def test_records_read_back_unchanged_and_give_the_same_summary(tmp_path):
     for record in folder.records():
         assert record.to_json() == (STORED / f"results/{record.name}.json").read_text()
     folder.write_summary()
-    assert (folder.path / "summary.csv").read_text() == (STORED / "results/summary.csv").read_text()
+    new, old = (list(csv.reader((each / "summary.csv").open())) for each in (folder.path, STORED / "results"))
+    assert [row[: len(old[0])] for row in new] == old
 
 
 def moved_results(tmp_path):
@@ -91,11 +92,16 @@ def moved_results(tmp_path):
     return slides, out
 
 
-def test_a_rerun_recognises_the_results(server, tmp_path):
+@pytest.mark.parametrize("folder", ["slides", "moved"])
+def test_a_rerun_recognises_the_results_and_brings_them_up_to_date(server, tmp_path, folder):
     slides, out = moved_results(tmp_path)
-    finished = run("score", slides, "--server", server.address, "--out", out, check=False)
-    assert finished.stderr.count("from an earlier run") == 2
-    assert sorted(path.stem for path in out.glob("*.json")) == ["glass", "scored", "unscaled"]
+    run("score", slides.rename(tmp_path / folder), "--server", server.address, "--out", out, check=False)
+    records = ResultFolder(out).records()
+    assert [(record.name, record.format_version) for record in records] == [
+        ("glass", 2),
+        ("scored", 2),
+        ("unscaled", 2),
+    ]
 
 
 def stored_state(folder):

@@ -11,13 +11,13 @@ from siteblind_training.model_folder import STARTER, read_card
 from tests.support.slides import GLASS
 
 
-def made_up_result(name="slide", source="somewhere", classes=("a", "b"), origin=(0, 0)):
+def made_up_result(name="slide", source="somewhere", classes=("a", "b"), origin=(0, 0), tile_px=50):
     """A 1000 by 500 px slide with a tile of the first class at (100, 200) and one of the second at (700, 0)."""
     geometry = Geometry(
         width=1000, height=500, mpp_x=0.5, mpp_y=0.5, mpp_from="file", scan_origin=origin,
         tile_width=100, tile_height=100, level=0,
     )  # fmt: skip
-    probabilities, tiling = np.eye(2, len(classes), dtype=np.float32), Tiling(mpp=1.0, tile_px=50)
+    probabilities, tiling = np.eye(2, len(classes), dtype=np.float32), Tiling(mpp=50 / tile_px, tile_px=tile_px)
     record = ScoredRecord(
         name=name,
         tiles=2,

@@ -1,5 +1,6 @@
 """Generated slides, and ways to read them."""
 
+import json
 from collections import Counter
 
 import cv2
@@ -68,3 +69,28 @@ def tiled(path, tiling=None, **options):
     survey, *batches = tile_slide(job, Batching(224, 5))
     tiles = {tuple(xy): tile for batch in batches for xy, tile in zip(batch.coords.tolist(), batch.pixels, strict=True)}
     return survey, tiles, sum((batch.dropped for batch in batches), Counter())
+
+
+def share_scored(path, **options):
+    *_, last = tile_slide(TilingJob(path, Tiling(mpp=STARTER_MPP, tile_px=256), **options), Batching(224, 5))
+    return last.tissue_scored
+
+
+def on_glass(pixels, margin=256):
+    slide = glass(pixels.shape[1] + 2 * margin, len(pixels) + 2 * margin)
+    slide[margin:-margin, margin:-margin] = pixels
+    return slide
+
+
+def write_regions(path, boxes):
+    """Annotations as QuPath exports them, from each class's left, top, right and bottom."""
+    features = [
+        {
+            "type": "Feature",
+            "geometry": {"type": "Polygon", "coordinates": [[[a, b], [c, b], [c, d], [a, d], [a, b]]]},
+            "properties": {"objectType": "annotation", "classification": {"name": name}},
+        }
+        for name, (a, b, c, d) in boxes.items()
+    ]
+    path.write_text(json.dumps({"type": "FeatureCollection", "features": features}))
+    return path

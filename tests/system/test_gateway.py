@@ -105,6 +105,13 @@ def test_parts_in_any_order_and_twice_are_scored_once(gateway, orthanc, tmp_path
     assert len(gateway.jobs("1.2.12")) == len(orthanc.find("1.2.12", "SR")) == 1
 
 
+def test_a_late_instance_of_a_sparse_level_leads_to_a_new_score(gateway, orthanc, tmp_path):
+    for count, (absent, tiles) in enumerate(((range(2, 4), 3), (range(2), 6)), 1):
+        gateway.send(level(tmp_path, "1.2.23", missing=[(x, y) for x in range(6) for y in absent]))
+        assert gateway.finished("1.2.23", count).outcome.tiles == tiles
+    assert sorted(content(report)["Tiles scored"] for report in orthanc.find("1.2.23", "SR")) == [3, 6]
+
+
 def test_a_better_level_is_scored_again(gateway, orthanc, tmp_path):
     for count, mpp in enumerate((1.1 * STARTER_MPP, STARTER_MPP / 2), 1):
         gateway.send(level(tmp_path, "1.2.13", mpp))

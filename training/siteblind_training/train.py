@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from siteblind.errors import CohortError
 from siteblind.model.card import EncoderCard, Familiarity, ModelCard, Pooling, Tiling, TrainingCard, checked_tiling
+from siteblind.slides.discovery import PICTURE_SUFFIXES
 from siteblind.triton import contract
 from siteblind_training.adaptor.blind import BlindSettings
 from siteblind_training.adaptor.hardware import run_all
@@ -77,7 +78,7 @@ def _encoder_and_tiling(features: Features, about: ModelDescription) -> tuple[En
     tiling = None if about.tile_px is None else checked_tiling(about.tile_mpp or 0, about.tile_px)
     encoder = export_backbone(about.encoder, about.weights).card if about.encoder else None
     if card := features.card:
-        if encoder not in (None, card.encoder) or (card.tiling and tiling):
+        if (encoder and not card.encoder.describes(encoder)) or (card.tiling and tiling):
             raise CohortError("These features record their encoder and tiling; leave out the options that name others.")
         encoder, tiling = card.encoder, card.tiling or tiling
     if encoder and encoder.width != (width := features.values.shape[1]):
@@ -106,7 +107,7 @@ def _train_and_write(features: Features, out: Path, settings: Settings, about: M
         adaptor_sha256=hashlib.sha256(trained.graph).hexdigest(),
         encoder=encoder,
         tiling=tiling,
-        labels="tile" if rows.has_tile_labels or len(np.unique(rows.slide)) == len(rows) else "slide",
+        labels="tile" if rows.has_tile_labels or _are_single_patches(features.cohort) else "slide",
         pooling=trained.pooling or pooling,
         familiarity=trained.familiarity,
         training=_training_card(rows.filtered(), settings),
@@ -114,6 +115,16 @@ def _train_and_write(features: Features, out: Path, settings: Settings, about: M
     )
     write_model(out, trained.graph, card)
     return card
+
+
+def _are_single_patches(cohort: pd.DataFrame) -> bool:
+    """Tell whether each row is a picture that names no slide. Otherwise a slide's only row stands for all of it."""
+    return (
+        "path" in cohort
+        and "x" not in cohort
+        and cohort.slide.is_unique
+        and cohort.path.str.lower().str.endswith(PICTURE_SUFFIXES).all()
+    )
 
 
 def _train(rows: Rows, settings: Settings) -> Trained:

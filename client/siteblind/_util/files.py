@@ -1,16 +1,12 @@
-"""Atomic writes, digests and the cache folder."""
+"""Atomic writes, locks and digests."""
 
 import fcntl
 import hashlib
 import os
-import shutil
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
-
-import platformdirs
 
 
 @contextmanager
@@ -65,9 +61,29 @@ def _locked(folder: Path, kind: int) -> Iterator[bool]:
         os.close(descriptor)
 
 
+@contextmanager
+def exclusive(path: Path) -> Iterator[None]:
+    """Keep other threads and processes out of the block, by a lock file that exists only meanwhile."""
+    while True:
+        with path.open("a") as file:
+            with suppress(OSError):  # Some network file systems have no locks.
+                fcntl.flock(file, fcntl.LOCK_EX)
+            if os.fstat(file.fileno()).st_nlink:  # Otherwise its last holder has removed it.
+                try:
+                    yield
+                finally:
+                    path.unlink(missing_ok=True)
+                return
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic_files(path) as (staged,):
         staged.write_text(text, encoding="utf-8")
+
+
+def real_path(path: Path) -> Path:
+    """Follow the links in a path. Unlike `Path.resolve`, this does not fail on a loop of them."""
+    return Path(os.path.realpath(path))
 
 
 def file_sha256(path: Path) -> str:
@@ -83,25 +99,3 @@ def contents_digest(path: Path) -> str:
 def short_digest(*parts: object) -> str:
     """Return a digest of plain values that is the same in every process."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
-
-
-def cache_root() -> Path:
-    return Path(os.environ.get("SITEBLIND_CACHE") or platformdirs.user_cache_path("siteblind")).absolute()
-
-
-def cached_folder(kind: str, key: str, build: Callable[[Path], None]) -> Path:
-    """Return the cache folder for `key`, having `build` fill it if it is new. It appears whole or not at all."""
-    folder = cache_root() / kind / key
-    if folder.exists():
-        return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    staged = Path(tempfile.mkdtemp(prefix=".part-", dir=folder.parent))
-    try:
-        build(staged)
-        staged.rename(folder)
-    except OSError:
-        if not folder.exists():  # Otherwise another process built the same thing first.
-            raise
-    finally:
-        shutil.rmtree(staged, ignore_errors=True)
-    return folder

@@ -1,10 +1,14 @@
 """Certificates, for gRPC and for DICOM."""
 
+import socket
 import ssl
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from siteblind.errors import SiteblindError
+
+PROBE_S = 2
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,26 @@ class Tls:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.verify_mode = ssl.CERT_REQUIRED if self.ca else ssl.CERT_NONE
         return self._loaded(context)
+
+    def is_refused_by(self, address: str, host_name: str) -> bool:
+        """Tell whether a gRPC server is up but turns this client's certificate down, which gRPC shows as an outage.
+
+        A server that accepts the client speaks first. One that is stopping ends a connection too, so we try twice.
+        """
+        (host, _, port), context = address.rpartition(":"), self.client_context()
+        context.set_alpn_protocols(["h2"])
+        for _ in range(2):
+            try:
+                with (
+                    socket.create_connection((host.strip("[]"), int(port)), PROBE_S) as plain,
+                    context.wrap_socket(plain, server_hostname=host_name) as secured,
+                    suppress(ssl.SSLError, ConnectionResetError),
+                ):
+                    if secured.recv(1):
+                        return False
+            except OSError:
+                return False
+        return True
 
     def _loaded(self, context: ssl.SSLContext) -> ssl.SSLContext:
         if bool(self.cert) != bool(self.key):

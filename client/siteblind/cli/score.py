@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from siteblind.cli._options import HERE, Engine, Mpp, Serving
 from siteblind.cli._terminal import console, progress_bars, with_flags
 from siteblind.errors import SiteblindError, SlideError
+from siteblind.status import Status
 
 if TYPE_CHECKING:
     from siteblind.model.card import ModelCard
@@ -67,8 +68,9 @@ class _Printer:
 
 def _describe(record: "SlideRecord") -> str:
     flag = "".join(f"; {fault}: {count:,}" for fault, count in record.dropped.items())
-    if record.probabilities:
+    if record.status == Status.SCORED:
         scores = ", ".join(f"{name} {value:.3f}" for name, value in record.probabilities.items())
         flag += "; unlike the model's training data" if record.unfamiliar else ""
-        return f"{record.name}: {scores} (tiles: {record.tiles:,}{flag})"
+        coverage = f", with {record.coverage}" if record.coverage else ""
+        return f"{record.name}: {scores} (tiles: {record.tiles:,}{coverage}{flag})"
     return f"{record.name}: failed. {record.error}" if record.error else f"{record.name}: no tissue{flag}"

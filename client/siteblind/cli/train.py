@@ -28,7 +28,7 @@ def train(
     """Fit an adaptor and write its model folder.
 
     Args:
-        features: NumPy file with one row for each row of the cohort, or a folder of TRIDENT or CLAM HDF5 files.
+        features: NumPy file with one row for each row of the cohort, or a folder of TRIDENT, CLAM or STAMP files.
         out: Folder for adaptor.onnx and card.json.
         method: How to remove the hospital: our method, or the paper's recipe exactly.
         width: Columns of the embedding; by default 30 more than there are classes. Wider keeps more, and leaks more.

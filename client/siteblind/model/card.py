@@ -10,6 +10,10 @@ from siteblind.errors import SiteblindError
 from siteblind.model.choices import Colour, Stain
 
 
+def _is_absent(value: object) -> bool:
+    return value is None
+
+
 class EncoderCard(Document):
     """Identifies the frozen encoder, including the hash of its weights."""
 
@@ -19,6 +23,14 @@ class EncoderCard(Document):
     licence: str
     input_px: PositiveInt
     width: PositiveInt
+    normalisation: tuple[tuple[float, ...], tuple[float, ...]] | None = Field(None, exclude_if=_is_absent)
+    """These are the mean and spread of RGB, on a scale of 0 to 1. Cards of 0.2.1 lack this and the following."""
+    config_id: str | None = Field(None, exclude_if=_is_absent)
+    """For an encoder outside the catalogue, this is a digest of all in its configuration that changes the features."""
+
+    def describes(self, encoder: "EncoderCard") -> bool:
+        """Tell whether this is the same encoder, as far as this card states."""
+        return self.model_dump().items() <= encoder.model_dump().items()
 
 
 class Tiling(Document):

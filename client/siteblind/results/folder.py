@@ -1,15 +1,19 @@
 """A folder of results."""
 
+import re
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from siteblind._util.files import atomic_files, sweep_parts, write_text
+from siteblind._util.files import atomic_files, exclusive, short_digest, sweep_parts, write_text
 from siteblind.results.geojson import write_geojson
-from siteblind.results.hdf5 import stored_source_id, write_hdf5
+from siteblind.results.hdf5 import stored_source_id, stored_tiles, write_hdf5
 from siteblind.results.heatmap import HEATMAP_SUFFIX, heatmap_page
+from siteblind.results.matching import SlideIds, has_same_region, is_current, likeness
 from siteblind.results.previews import PREVIEW_FOLDER, PREVIEW_SUFFIXES, write_previews
 from siteblind.results.record import RecordHeader, SlideRecord
 from siteblind.results.result import ScoredResult, SlideResult
@@ -17,52 +21,86 @@ from siteblind.results.summary import write_summary
 from siteblind.status import Status
 
 RECORD: TypeAdapter[SlideRecord] = TypeAdapter(SlideRecord)
+LOCK_FILE = ".lock"
+SUFFIXED = re.compile(r"(.*)-[0-9a-f]{8}")
 
 
 class ResultFolder:
+    """Any number of runs may write to one folder at once."""
+
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path)
         self.path.mkdir(parents=True, exist_ok=True)
         sweep_parts(self.path)
+        self._suffixed = defaultdict[str, set[str]](set)
+        for file in self.path.glob("*.json"):
+            if found := SUFFIXED.fullmatch(file.stem):
+                self._suffixed[found[1]].add(file.stem)
 
     def write(self, result: SlideResult) -> SlideRecord:
-        """Replace this slide's earlier result, never another's. Returns the record under the name that it got."""
-        record: Any = result.record.model_copy(update={"name": self._name_for(result.record)})
-        result, files = replace(result, record=record), self._files(record.name)
+        """Replace the earlier result of this slide and region, never another's. A failure replaces only a failure.
+
+        Returns the record under the name that it got.
+        """
+        with exclusive(self.path / LOCK_FILE):
+            earlier = self.results_of(SlideIds.of(result.record))
+            if result.record.status == Status.FAILED and any(each.status != Status.FAILED for each in earlier):
+                return result.record
+            record: Any = result.record.model_copy(update={"name": self._name_for(result.record, earlier)})
+            self._write_files(result := replace(result, record=record))
+            self._remove(each for each in earlier if each.status == Status.FAILED and each.name != record.name)
+        return result.record
+
+    def finished(self, wanted: RecordHeader) -> SlideRecord | None:
+        """Return the earlier result of this slide, model and settings if it is whole. A failure does not count."""
+        earlier = self.results_of(SlideIds.of(wanted))
+        return next((each for each in earlier if is_current(each, wanted) and self._is_whole(each)), None)
+
+    def withdraw(self, header: RecordHeader) -> None:
+        """Remove the result of a file as a whole, once each of its scenes has its own."""
+        with exclusive(self.path / LOCK_FILE):
+            self._remove(each for each in self.results_of(SlideIds.of(header)) if has_same_region(each, header))
+
+    def records(self) -> list[SlideRecord]:
+        return [record for path in sorted(self.path.glob("*.json")) if (record := _read_record(path))]
+
+    def results_of(self, slide: SlideIds) -> list[SlideRecord]:
+        """Return the records of this slide, for any region. Those of its content count before those of its path."""
+        names = dict.fromkeys([slide.name, _distinct_name(slide), *sorted(self._suffixed.get(slide.name, ()))])
+        found = [(likeness(record, slide), record) for name in names if (record := _read_record(self._files(name)[-1]))]
+        best = max([1, *(alike for alike, _ in found)])
+        return [record for alike, record in found if alike == best or (alike and record.status == Status.FAILED)]
+
+    def write_summary(self) -> None:
+        """Write `summary.csv` and `index.html` for every slide in the folder, from this run or an earlier one."""
+        with exclusive(self.path / LOCK_FILE):
+            write_summary(self.path, self.records())
+
+    def _write_files(self, result: SlideResult) -> None:
+        files = self._files(result.record.name)
         if not isinstance(result, ScoredResult):
-            for stale in reversed(files):
+            write_text(files[-1], result.record.to_json())
+            for stale in files[:-1]:
                 stale.unlink(missing_ok=True)
-            write_text(files[-1], record.to_json())
-            return result.record
+            return
         (self.path / PREVIEW_FOLDER).mkdir(exist_ok=True)
         with atomic_files(*files) as (hdf5, geojson, heatmap, *previews, json):
             write_hdf5(hdf5, result)
             write_geojson(geojson, result)
             heatmap_page(result).save(heatmap, "PNG", compress_level=1)
             write_previews(previews, result)
-            json.write_text(record.to_json(), encoding="utf-8")
-        return result.record
+            json.write_text(result.record.to_json(), encoding="utf-8")
 
-    def finished(self, wanted: RecordHeader) -> SlideRecord | None:
-        """Return the earlier result of this slide, model and settings if it is whole. A failure does not count."""
-        files = self._files(self._name_for(wanted))
-        earlier = _read_record(files[-1])
-        if earlier is None or (earlier.model, earlier.provenance.inputs_id) != (
-            wanted.model,
-            wanted.provenance.inputs_id,
-        ):
-            return None
-        is_whole = earlier.status == Status.NO_TISSUE or (
-            earlier.status == Status.SCORED and all(map(Path.exists, files))
-        )
-        return earlier if is_whole else None
+    def _remove(self, records: Iterable[SlideRecord]) -> None:
+        for record in records:
+            for file in reversed(self._files(record.name)):
+                file.unlink(missing_ok=True)
 
-    def records(self) -> list[SlideRecord]:
-        return [record for path in sorted(self.path.glob("*.json")) if (record := _read_record(path))]
-
-    def write_summary(self) -> None:
-        """Write `summary.csv` and `index.html` for every slide in the folder, from this run or an earlier one."""
-        write_summary(self.path, self.records())
+    def _is_whole(self, record: SlideRecord) -> bool:
+        if record.status != Status.SCORED:
+            return record.status == Status.NO_TISSUE
+        files = self._files(record.name)
+        return all(file.exists() and file.stat().st_size for file in files) and stored_tiles(files[0]) == record.tiles
 
     def _files(self, name: str) -> list[Path]:
         """List a result's files in the order of writing. The HDF5 file names its slide, and the JSON is last."""
@@ -70,17 +108,21 @@ class ResultFolder:
         names = [f"{name}.h5", f"{name}.geojson", f"{name}{HEATMAP_SUFFIX}", *previews, f"{name}.json"]
         return [self.path / name for name in names]
 
-    def _name_for(self, record: RecordHeader) -> str:
-        source = record.provenance.source_id
-        distinct = f"{record.name}-{source[:8]}"
-        # Anything else under the plain name is another slide's result, or the user's own annotations or features.
-        is_taken = self._owner(record.name) != source and any(map(Path.exists, self._files(record.name)))
-        return distinct if is_taken or self._owner(distinct) == source else record.name
+    def _name_for(self, record: RecordHeader, earlier: list[SlideRecord]) -> str:
+        replaced = [each for each in earlier if has_same_region(each, record)]
+        if replaced := replaced or [each for each in earlier if each.status == Status.FAILED]:
+            return replaced[0].name
+        files = self._files(record.name)
+        is_unfinished = not _read_record(files[-1]) and stored_source_id(files[0]) == record.provenance.source_id
+        # Anything else under the plain name is another result, or the user's own annotations or features.
+        if is_unfinished or not any(map(Path.exists, files)):
+            return record.name
+        self._suffixed[record.name].add(name := _distinct_name(SlideIds.of(record)))
+        return name
 
-    def _owner(self, name: str) -> str | None:
-        files = self._files(name)
-        earlier = _read_record(files[-1])
-        return earlier.provenance.source_id if earlier else stored_source_id(files[0])
+
+def _distinct_name(slide: SlideIds) -> str:
+    return f"{slide.name}-{short_digest(slide.content_id or slide.source_id, slide.mask)[:8]}"
 
 
 def is_result_picture(path: Path) -> bool:
@@ -90,6 +132,7 @@ def is_result_picture(path: Path) -> bool:
 
 def _read_record(path: Path) -> SlideRecord | None:
     try:
-        return RECORD.validate_json(path.read_bytes())
+        # The file's name counts, so that a copy under another name is never taken for the original's files.
+        return RECORD.validate_json(path.read_bytes()).model_copy(update={"name": path.stem})
     except (FileNotFoundError, ValidationError):
         return None

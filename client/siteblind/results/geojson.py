@@ -4,14 +4,18 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from siteblind.results.palette import class_colours
 from siteblind.results.result import ScoredResult, TileResults
 from siteblind.tiler.job import Geometry
 
+FORMAT_VERSION = 1
+
 
 def write_geojson(path: Path, result: ScoredResult) -> None:
     record = result.record
-    about = json.dumps({"format_version": record.format_version, "model": record.model.model_dump()})
+    about = json.dumps({"format_version": FORMAT_VERSION, "model": record.model.model_dump()})
     with path.open("w", encoding="utf-8") as file:
         # Written a tile at a time: as one object, a large slide's features take hundreds of megabytes.
         file.write(f'{{"type":"FeatureCollection","siteblind":{about},"features":[')
@@ -23,8 +27,8 @@ def write_geojson(path: Path, result: ScoredResult) -> None:
 def _features(classes: list[str], geometry: Geometry, tiles: TileResults) -> Iterator[dict[str, object]]:
     colours = class_colours(len(classes))
     corners = tiles.coords - geometry.scan_origin  # QuPath counts from the corner of the scanned area.
-    for (left, top), row in zip(corners.tolist(), tiles.probabilities.tolist(), strict=True):
-        right, bottom = left + geometry.tile_width, top + geometry.tile_height
+    boxes = np.hstack([corners, corners + geometry.extents(tiles.coords)])
+    for (left, top, right, bottom), row in zip(boxes.tolist(), tiles.probabilities.tolist(), strict=True):
         best = row.index(max(row))
         outline = [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
         properties = {

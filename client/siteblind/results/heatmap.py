@@ -69,18 +69,17 @@ def _shade(probability: Floats, colour: Floats, class_count: int) -> Pixels:
 def score_layer(size: tuple[int, int], geometry: Geometry, tiles: TileResults) -> Image.Image:
     class_count = tiles.probabilities.shape[1]
     colours = np.array(class_colours(class_count), np.float32)[tiles.probabilities.argmax(axis=1)]
-    columns, rows = geometry.width / geometry.tile_width, geometry.height / geometry.tile_height
-    cells = np.zeros((int(rows) + 1, int(columns) + 1, 4), np.uint8)
-    column, row = ((tiles.coords - geometry.scan_origin) // (geometry.tile_width, geometry.tile_height)).T
-    cells[row, column, :3] = _shade(tiles.probabilities.max(axis=1), colours, class_count)
-    cells[row, column, 3] = 255
-    return Image.fromarray(cells).resize(size, Image.Resampling.NEAREST, box=(0, 0, columns, rows))
+    shades = _shade(tiles.probabilities.max(axis=1), colours, class_count)
+    cells = geometry.painted(tiles.coords, np.pad(shades, [(0, 0), (0, 1)], constant_values=255))
+    box = (0, 0, 2 * geometry.width / geometry.tile_width, 2 * geometry.height / geometry.tile_height)
+    return Image.fromarray(cells).resize(size, Image.Resampling.NEAREST, box=box)
 
 
 def _panel(record: ScoredRecord, um_per_px: float) -> Image.Image:
     caption = [
         *(["This slide is unlike the model's training data.", ""] if record.unfamiliar else []),
-        *textwrap.wrap(f"Tiles: {record.tiles:,}. Model: {record.model.name}", 46),
+        f"Tiles: {record.tiles:,}" + (f", with {record.coverage}" if record.coverage else ""),
+        *textwrap.wrap(f"Model: {record.model.name}", 46),
         *textwrap.wrap(record.model.notice, 46, max_lines=12),
     ]
     legend_end = MARGIN + CLASS_ROW_PX * len(record.probabilities)

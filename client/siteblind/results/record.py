@@ -18,33 +18,57 @@ class Provenance(Document):
     engine: str
     tiling: Tiling
     source_id: str
-    """This tells two slides of one name apart. It is a digest, because a path can identify a patient."""
+    """This is a digest of the slide's path, which itself could identify a patient."""
     inputs_id: str
-    """A rerun compares this digest of the slide's files and the settings to see whether there is work to do."""
+    """A rerun compares this digest of the settings to see whether there is work to do."""
+    content_id: str | None = None
+    """This digest of the slide's content still identifies it after a move."""
+    files_id: str | None = None
+    """This digest of its files' sizes and times shows a change that the sampled content may not."""
 
 
 KEY_ORDER = (
-    *("format_version", "name", "status", "tiles", "dropped", "probabilities", "area_mm2", "unfamiliar"),
+    *(
+        "format_version",
+        "name",
+        "status",
+        "mask",
+        "tiles",
+        "tissue_scored",
+        "dropped",
+        "probabilities",
+        "area_mm2",
+        "unfamiliar",
+    ),
     *("unfamiliarity", "error", "model", "geometry", "provenance"),
 )
+SINCE_FORMAT_2 = ("mask", "tissue_scored", "content_id", "files_id")
 
 
 class RecordHeader(Document):
     """What is known of a slide's result before the slide is read."""
 
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     name: str
+    mask: str | None = None
+    """This is the SHA-256 of the mask's file, if only its region was scored."""
     model: ModelIdentity
     provenance: Provenance
 
     @model_serializer(mode="wrap")
     def _findings_first(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return dict(sorted(serialise(self).items(), key=lambda item: KEY_ORDER.index(item[0])))
+        fields = dict(sorted(serialise(self).items(), key=lambda item: KEY_ORDER.index(item[0])))
+        for key in SINCE_FORMAT_2 if self.format_version == 1 else ():
+            fields.pop(key, None)
+            fields.get("provenance", {}).pop(key, None)
+        return fields
 
 
 class ScoredRecord(RecordHeader):
     status: Literal[Status.SCORED] = Status.SCORED
     tiles: int
+    tissue_scored: float | None = None
+    """This share of the tissue, or of the mask's region, lies in the scored tiles. Format 1 does not state it."""
     dropped: dict[str, int]
     probabilities: dict[str, float]
     """The classes are in the order of the tiles' probabilities."""
@@ -55,11 +79,19 @@ class ScoredRecord(RecordHeader):
     error: None = None
     geometry: Geometry
 
+    @property
+    def coverage(self) -> str | None:
+        """Say in words how much was scored."""
+        if self.tissue_scored is None:
+            return None
+        return f"{self.tissue_scored:.0%} of the {'masked region' if self.mask else 'tissue'}"
+
 
 class _UnscoredRecord(RecordHeader):
     """Every record has the same keys, so a slide without scores states that it has none."""
 
     tiles: Literal[0] = 0
+    tissue_scored: None = None
     dropped: dict[str, int] = Field(default_factory=dict)
     probabilities: None = None
     area_mm2: None = None

@@ -17,6 +17,7 @@ def write_summary(folder: Path, records: list[SlideRecord]) -> None:
     measured = sorted({name for record in records for name in record.area_mm2 or ()})
     by_class = [*(f"p_{name}" for name in classes), *(f"area_mm2_{name}" for name in measured)]
     header = ["slide", "status", "tiles", *by_class, "unfamiliar", "dropped", "model", "model_id", "error"]
+    header += ["tissue_scored", "mask"]
     write_csv(folder / "summary.csv", header, (_row(record, classes, measured) for record in records))
 
     models = {record.model.id: record.model for record in records}.values()
@@ -36,4 +37,4 @@ def _row(record: SlideRecord, classes: list[str], measured: list[str]) -> list[o
     scores, areas = map((record.probabilities or {}).get, classes), map((record.area_mm2 or {}).get, measured)
     outcome = [record.name, record.status, record.tiles, *scores, *areas, record.unfamiliar]
     dropped = ", ".join(f"{fault} {count}" for fault, count in record.dropped.items())
-    return [*outcome, dropped, record.model.name, record.model.id, record.error]
+    return [*outcome, dropped, record.model.name, record.model.id, record.error, record.tissue_scored, record.mask]

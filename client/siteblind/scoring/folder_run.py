@@ -1,21 +1,25 @@
 """Scores many slides into one folder, doing only what is missing there."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
 from siteblind import metrics
 from siteblind._util.concurrency import map_overlapped
-from siteblind.errors import SiteblindError, SlideError
+from siteblind._util.files import real_path
+from siteblind.errors import FilteredError, SeveralScenesError, SiteblindError, SlideError
 from siteblind.model.card import ModelCard
 from siteblind.results.folder import ResultFolder, is_result_picture
-from siteblind.results.record import SlideRecord
-from siteblind.results.result import SlideResult
+from siteblind.results.record import FailedRecord, RecordHeader, SlideRecord
+from siteblind.results.result import SlideResult, UnscoredResult
 from siteblind.scoring.open_runner import open_runner
 from siteblind.scoring.runner import RunnerSettings
 from siteblind.scoring.scorer import Scorer, count_slide
-from siteblind.slides.discovery import find_slides, mask_for, slide_name
+from siteblind.slides.discovery import find_slides, slide_name
+from siteblind.slides.masks import Masks
 from siteblind.status import Status
 from siteblind.types import Progress
 
@@ -45,41 +49,71 @@ def score_slides(
     """Score the slides at or under `paths` into the folder `out`, and return how many of them failed."""
     slides, failures = _slides_to_score(paths, mask), 0
     folder = ResultFolder(out)
-
-    def score(slide: Path) -> SlideResult | SlideRecord:
-        try:
-            region = mask_for(mask, slide_name(slide)) if mask else None
-            if earlier := folder.finished(scorer.header(slide, mpp, region, raw_features)):
-                return earlier
-            with observer.progress_of(slide_name(slide)) as progress:
-                return scorer.score(slide, mpp=mpp, mask=region, raw_features=raw_features, progress=progress)
-        except SlideError as error:
-            return scorer.failure(slide, observer.explain(error))
-
     with open_runner(settings) as runner:
-        scorer = Scorer(runner)
-        observer.started(scorer.card, scorer.engine)
+        run = _Run(Scorer(runner), folder, observer, mpp, Masks(mask, slides) if mask else None, raw_features)
+        observer.started(run.scorer.card, run.scorer.engine)
         try:
-            for outcome in map_overlapped(score, slides, runner.slides_at_once):
-                record = _written(outcome, folder) if isinstance(outcome, SlideResult) else outcome
-                observer.finished(record, is_new=record is not outcome)
-                failures += record.status == Status.FAILED
+            for slide, outcomes in zip(slides, map_overlapped(run.score, slides, runner.slides_at_once), strict=True):
+                failures += run.keep(slide, outcomes)
         finally:
             folder.write_summary()
     return failures
 
 
+@dataclass(frozen=True)
+class _Run:
+    scorer: Scorer
+    folder: ResultFolder
+    observer: RunObserver
+    mpp: float | None
+    masks: Masks | None
+    raw_features: bool
+
+    def score(self, slide: Path, scene: int | None = None) -> list[SlideResult | SlideRecord]:
+        """Return a new result, or else the record of an earlier one, for each scene of the slide."""
+        try:
+            mask = self.masks.of(slide, scene) if self.masks else None
+            if earlier := self.folder.finished(self.scorer.header(slide, scene, self.mpp, mask, self.raw_features)):
+                return [earlier]
+            with self.observer.progress_of(slide_name(slide, scene)) as progress:
+                score = partial(self.scorer.score, mpp=self.mpp, raw_features=self.raw_features, progress=progress)
+                return [score(slide, mask=mask, scene=scene)]
+        except SeveralScenesError as error:
+            return [outcome for number in range(1, error.count + 1) for outcome in self.score(slide, number)]
+        except SlideError as error:
+            dropped = error.dropped if isinstance(error, FilteredError) else None
+            return [self.scorer.failure(slide, self.observer.explain(error), scene, dropped)]
+
+    def keep(self, slide: Path, outcomes: list[SlideResult | SlideRecord]) -> int:
+        """Write and report the outcomes of one file, and return how many of them are failures."""
+        failures = 0
+        for outcome in outcomes:
+            record = self._written(outcome) if isinstance(outcome, SlideResult) else outcome
+            self.observer.finished(record, is_new=record is not outcome)
+            failures += record.status == Status.FAILED
+        if len(outcomes) > 1 and not failures and not self.masks:
+            self.folder.withdraw(self.scorer.header(slide, None, None, None, False))
+        return failures
+
+    def _written(self, result: SlideResult) -> SlideRecord:
+        try:
+            with metrics.STAGES.labels("write").time():
+                record = self.folder.write(result)
+        except OSError as error:
+            header = {name: getattr(result.record, name) for name in RecordHeader.model_fields}
+            record = FailedRecord(**header, error=f"Its result cannot be written ({error.strerror}); make room for it.")
+            with suppress(OSError):
+                self.folder.write(UnscoredResult(record, result.card))
+        count_slide(record, metrics.COHORT)
+        return record
+
+
 def _slides_to_score(paths: list[Path], mask: Path | None) -> list[Path]:
     if mask and not mask.exists():
         raise SiteblindError(f"There is no mask {mask}; check the path.")
-    slides = find_slides(paths, lambda path: is_result_picture(path) or bool(mask and path.resolve() == mask.resolve()))
+    slides = find_slides(
+        paths, lambda path: is_result_picture(path) or bool(mask and real_path(path) == real_path(mask))
+    )
     if mask and not mask.is_dir() and len(slides) > 1:
         raise SiteblindError("`mask=` must be a file for a single slide, or a folder with a mask for each.")
     return slides
-
-
-def _written(result: SlideResult, folder: ResultFolder) -> SlideRecord:
-    with metrics.STAGES.labels("write").time():
-        record = folder.write(result)
-    count_slide(record, metrics.COHORT)
-    return record

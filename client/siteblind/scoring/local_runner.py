@@ -65,6 +65,7 @@ def _pixels(batches: Iterator[TileBatch], sent: deque[TileBatch], found: RunOutp
     for batch in batches:
         found.dropped.update(batch.dropped)
         found.errors |= batch.errors
+        found.tissue_scored = batch.tissue_scored
         if len(batch.coords):
             sent.append(batch)
             yield batch.pixels

@@ -62,6 +62,7 @@ class RunOutputs:
     arrays: dict[str, Floats] = field(default_factory=dict)
     dropped: Counter[str] = field(default_factory=Counter)
     errors: dict[int, str] = field(default_factory=dict)
+    tissue_scored: float = 0.0
     top_tiles: TopTiles = field(default_factory=TopTiles)
     seconds: dict[str, float] = field(default_factory=dict)
 

@@ -12,7 +12,7 @@ from siteblind import metrics
 from siteblind._util.files import file_sha256, short_digest
 from siteblind._util.listening import LOOPBACK
 from siteblind._util.tls import Tls
-from siteblind.errors import ServerError
+from siteblind.errors import ServerError, SlideError
 from siteblind.model.card import ModelCard, Tiling
 from siteblind.model.pooling import pool, slide_distance
 from siteblind.results.record import FailedRecord, NoTissueRecord, Provenance, RecordHeader, ScoredRecord, SlideRecord
@@ -20,7 +20,8 @@ from siteblind.results.result import Pictures, ScoredResult, SlideResult, TileRe
 from siteblind.scoring.local_runner import LocalRunner
 from siteblind.scoring.runner import Runner, RunOutputs, RunRequest
 from siteblind.slides.dicom.location import Location
-from siteblind.slides.discovery import slide_name, slide_stamp
+from siteblind.slides.discovery import slide_name
+from siteblind.slides.identity import slide_ids
 from siteblind.tiler.job import TILER_REVISION, TilingJob
 from siteblind.triton import contract
 from siteblind.triton.connection import Connection, ModelChangedError
@@ -76,29 +77,36 @@ class Scorer(AbstractContextManager["Scorer"]):
         *,
         mpp: float | None = None,
         mask: Path | str | None = None,
+        scene: int | None = None,
         raw_features: bool = False,
         progress: Progress = ignore_progress,
     ) -> SlideResult:
         """Score one slide, or raise `SlideError` or `ServerError`. If its model is withdrawn, it starts over.
 
         `mpp` replaces the scale that the file states, and `mask` (a picture or GeoJSON) the search for tissue.
+        A file with several scans needs a `scene`, counted from 1.
         """
         version, place = self._current_version(), _absolute(slide)
         card, tiling = card_and_tiling(version)
-        header = _header(version, place, mpp, mask, raw_features)
-        job = TilingJob(place, tiling, mpp=mpp, mask=Path(mask).absolute() if mask else None)
+        job = TilingJob(place, tiling, mpp=mpp, mask=Path(mask).absolute() if mask else None, scene=scene)
+        header = _header(version, place, scene, mpp, job.mask, raw_features)
         outputs = [*contract.ADAPTOR_OUTPUTS, *([contract.FEATURES] if raw_features else [])]
         return _result(header, card, self.runner.run(RunRequest(job, version, contract.ENSEMBLE, outputs), progress))
 
-    def failure(self, slide: Location, cause: str) -> UnscoredResult:
+    def failure(
+        self, slide: Location, cause: str, scene: int | None = None, dropped: dict[str, int] | None = None
+    ) -> UnscoredResult:
         """Return the result that records why a slide could not be scored."""
         version = self._current_version()
-        record = FailedRecord(**dict(_header(version, _absolute(slide), None, None, False)), error=cause)
+        header = _header(version, _absolute(slide), scene, None, None, False)
+        record = FailedRecord(**dict(header), error=cause, dropped=dropped or {})
         return UnscoredResult(record, card_and_tiling(version)[0])
 
-    def header(self, slide: Path, mpp: float | None, mask: Path | None, raw_features: bool) -> RecordHeader:
+    def header(
+        self, slide: Path, scene: int | None, mpp: float | None, mask: Path | None, raw_features: bool
+    ) -> RecordHeader:
         """Return what a result with these settings would start with, so that an earlier one can be recognised."""
-        return _header(self._version, _absolute(slide), mpp, mask, raw_features)
+        return _header(self._version, _absolute(slide), scene, mpp, mask, raw_features)
 
     def _current_version(self) -> ModelVersion:
         version = self.runner.version()
@@ -126,18 +134,27 @@ def _absolute(slide: Location | str) -> Location:
 
 
 def _header(
-    version: ModelVersion, slide: Location, mpp: float | None, mask: Path | str | None, raw_features: bool
+    version: ModelVersion, slide: Location, scene: int | None, mpp: float | None, mask: Path | None, raw_features: bool
 ) -> RecordHeader:
     (card, tiling), engine = card_and_tiling(version), version.backbone.engine
-    name, stamp = (slide_name(slide), slide_stamp(slide)) if isinstance(slide, Path) else (slide.uid, slide.uid)
-    region = file_sha256(Path(mask)) if mask and Path(mask).is_file() else bool(mask)
+    region = _mask_digest(mask) if mask else None
     provenance = Provenance(
         engine=engine,
         tiling=tiling,
-        source_id=short_digest(str(slide.resolve()) if isinstance(slide, Path) else slide.uid),
-        inputs_id=short_digest(TILER_REVISION, stamp, mpp, region, raw_features, engine),
+        inputs_id=short_digest(TILER_REVISION, mpp, region, raw_features, engine),
+        **slide_ids(slide),
     )
-    return RecordHeader(name=name, model=card.identity, provenance=provenance)
+    name = slide_name(slide, scene) if isinstance(slide, Path) else slide.uid
+    return RecordHeader(name=name, mask=region, model=card.identity, provenance=provenance)
+
+
+def _mask_digest(mask: Path) -> str:
+    try:
+        if mask.is_file():
+            return file_sha256(mask)
+    except OSError as error:
+        raise SlideError(f"Its mask cannot be read ({error.strerror}); check its permissions.") from error
+    raise SlideError("Its mask is not a file; check the path.")
 
 
 def _result(header: RecordHeader, card: ModelCard, found: RunOutputs) -> SlideResult:
@@ -151,14 +168,15 @@ def _result(header: RecordHeader, card: ModelCard, found: RunOutputs) -> SlideRe
         return UnscoredResult(NoTissueRecord(**known), card)
     embeddings, probabilities, distances = (found.arrays[name] for name in contract.ADAPTOR_OUTPUTS)
     tiles = TileResults(found.coords, embeddings, probabilities, distances[:, 0], found.arrays.get(contract.FEATURES))
-    tile_mm2 = geometry.tile_width * geometry.mpp_x * geometry.tile_height * geometry.mpp_y / 1e6
-    counts = np.bincount(probabilities.argmax(axis=1), minlength=len(card.classes))
+    tile_mm2 = geometry.extents(found.coords).prod(axis=1) * geometry.mpp_x * geometry.mpp_y / 1e6
+    areas = np.bincount(probabilities.argmax(axis=1), tile_mm2, len(card.classes))
     unfamiliarity = slide_distance(tiles.distances) / card.familiarity.threshold
     record = ScoredRecord(
         **known,
         tiles=len(tiles.coords),
+        tissue_scored=round(found.tissue_scored, 4),
         probabilities=by_class(pool(probabilities, card.pooling)),
-        area_mm2=by_class(counts * tile_mm2) if card.labels == "tile" else None,
+        area_mm2=by_class(areas.astype(float)) if card.labels == "tile" else None,
         unfamiliar=unfamiliarity > 1,
         unfamiliarity=unfamiliarity,
     )

@@ -1,29 +1,51 @@
 """Which reader takes which file."""
 
+import os
+import stat
 from pathlib import Path
 
 import openslide
 
+from siteblind.errors import SlideError
 from siteblind.slides.dicom.location import Location, WebSeries
 from siteblind.slides.dicom.series import is_dicom, series_files
 from siteblind.slides.image_source import ImageSource
 from siteblind.slides.openslide_source import OpenSlideSource
-from siteblind.slides.source import SlideSource, decoding
+from siteblind.slides.source import SlideSource, decoding, require_scene
 from siteblind.slides.tiff.source import TiffSource
 
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
-def open_source(path: Location) -> SlideSource:
-    if not isinstance(path, Path) or path.is_dir() or is_dicom(path):
+def open_source(path: Location, scene: int | None = None) -> SlideSource:
+    if not isinstance(path, Path):
         return _open_dicom(path)
-    with decoding(path), path.open("rb") as file:
-        is_tiff = file.read(4) in TIFF_SIGNATURES
-    vendor = openslide.OpenSlide.detect_format(path)
+    _require_readable(path)
+    is_tiff, vendor = False, None
+    if not (is_series := path.is_dir() or is_dicom(path)):
+        with decoding(path), path.open("rb") as file:
+            is_tiff = file.read(4) in TIFF_SIGNATURES
+        vendor = openslide.OpenSlide.detect_format(path)
     # OpenSlide reads Aperio too, but only at full scale, which takes several times as long.
     if is_tiff and vendor in (None, "generic-tiff", "aperio"):
-        return TiffSource(path)
-    return OpenSlideSource(path) if vendor else ImageSource(path)
+        return TiffSource(path, scene)
+    require_scene(scene, 1)
+    if is_series:
+        return _open_dicom(path)
+    return OpenSlideSource(path, is_tiff) if vendor else ImageSource(path)
+
+
+def _require_readable(path: Path) -> None:
+    try:
+        mode = path.stat().st_mode
+        if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+            raise SlideError("It is a pipe or a device, not a file; give the slide itself.")
+        os.close(os.open(path, os.O_RDONLY))
+    except (PermissionError, FileNotFoundError) as error:
+        raise SlideError(f"It cannot be opened ({error.strerror}); check its permissions, and any link.") from error
+    except OSError:
+        with decoding(path):
+            raise
 
 
 def _open_dicom(series: Location) -> SlideSource:

@@ -1,18 +1,20 @@
 """Scanner formats that OpenSlide reads."""
 
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import openslide
 
 from siteblind.slides.source import Box, DamageError, Level, Metadata, Scale, decoding, on_white
+from siteblind.slides.tiff.checksums import Checksums
 from siteblind.types import Pixels
 
 CACHE_BYTES = 192 * 2**20
 
 
 class OpenSlideSource:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, is_tiff: bool = False) -> None:
         self._path, self._threads, self._cache = path, threading.local(), openslide.OpenSlideCache(CACHE_BYTES)
         with decoding(path):
             slide = self._handle()
@@ -20,6 +22,9 @@ class OpenSlideSource:
             x, y, power = (float(stated.get(f"openslide.{key}", 0)) for key in ("mpp-x", "mpp-y", "objective-power"))
             whole = Box(0, 0, *slide.dimensions)._asdict()
             bounds = Box(*(int(stated.get(f"openslide.bounds-{key}", value)) for key, value in whole.items()))
+        self._checksums = None
+        with suppress(Exception):  # tifffile cannot parse all that OpenSlide can.
+            self._checksums = Checksums(path, slide.level_dimensions) if is_tiff else None
         self.levels = [
             Level(max(1, int(bounds.width / downsample)), max(1, int(bounds.height / downsample)), downsample, index)
             for index, downsample in enumerate(slide.level_downsamples)
@@ -31,6 +36,10 @@ class OpenSlideSource:
         corner = (left + round(box.x * downsample), top + round(box.y * downsample))
         try:
             with decoding(self._path, DamageError):
+                if self._checksums:
+                    self._checksums.verify(
+                        level, box._replace(x=int(corner[0] / downsample), y=int(corner[1] / downsample))
+                    )
                 return on_white(self._handle().read_region(corner, level, (box.width, box.height)))
         except DamageError:
             self._threads.slide = None

@@ -4,13 +4,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
-from siteblind.errors import ScaleError, SlideError
+from siteblind.errors import ScaleError
 from siteblind.slides.dicom.location import Location
 from siteblind.slides.formats import open_source
 from siteblind.slides.source import Box, FetchingSource, Scale, SlideSource, resample
 from siteblind.types import Pixels
 
 FINEST_MPP, COARSEST_MPP = 0.04, 50.0
+FINEST_STATED_MPP = 0.08
+"""A 100x scan is at about 0.1. A file that states less has more likely slipped by a factor of ten."""
 LARGEST_SIDE_MM = 250
 MOST_UNEQUAL_SIDES = 2.5
 MPP_TIMES_POWER = (3.5, 17.0)
@@ -55,9 +57,9 @@ class Slide:
 
 
 @contextmanager
-def open_slide(path: Location, mpp: float | None = None) -> Iterator[Slide]:
+def open_slide(path: Location, mpp: float | None = None, scene: int | None = None) -> Iterator[Slide]:
     """Open a slide file or DICOM folder. `mpp` replaces the scale that the file states."""
-    with closing(open_source(path)) as source:
+    with closing(open_source(path, scene)) as source:
         yield Slide(source, _checked_scale(source, mpp))
 
 
@@ -76,9 +78,10 @@ def _checked_scale(source: SlideSource, mpp: float | None) -> Scale:
     scale = source.metadata.scale if mpp is None else Scale(mpp, mpp)
     if scale is None:
         raise ScaleError("It states no scale")
-    if not all(map(is_plausible, scale)) or max(scale) > MOST_UNEQUAL_SIDES * min(scale):
+    is_too_fine = mpp is None and min(scale) < FINEST_STATED_MPP
+    if is_too_fine or not all(map(is_plausible, scale)) or max(scale) > MOST_UNEQUAL_SIDES * min(scale):
         raise ScaleError(f"A scale of {scale.x:.4g} µm/px is implausible for a slide")
     side_mm = max(source.levels[0].width * scale.x, source.levels[0].height * scale.y) / 1000
     if side_mm > LARGEST_SIDE_MM:
-        raise SlideError(f"It would be {side_mm:.0f} mm across, over the limit of {LARGEST_SIDE_MM}; check its scale.")
+        raise ScaleError(f"It would be {side_mm:.0f} mm across, over the limit of {LARGEST_SIDE_MM}")
     return scale

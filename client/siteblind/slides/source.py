@@ -1,7 +1,7 @@
 """What each file format provides."""
 
 import errno
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -10,10 +10,10 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from siteblind.errors import DecoderError, SiteblindError, SlideError
+from siteblind.errors import DecoderError, SeveralScenesError, SiteblindError, SlideError
 from siteblind.types import Pixels
 
-NOT_BRIGHTFIELD = "It is not a brightfield scan in 8-bit RGB colour (fluorescence, perhaps); give one that is."
+NOT_BRIGHTFIELD = "It is not a brightfield scan in RGB colour (fluorescence, perhaps); give one that is."
 TRUNCATED = "The file is cut short; copy it again."
 MACHINE_FAULTS = (errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ETIMEDOUT)
 
@@ -94,11 +94,11 @@ def on_white(image: Image.Image) -> Pixels:
     return np.asarray(image.convert("RGB"))
 
 
-def downsample_of(size: Sequence[int], base: Sequence[int]) -> float:
-    """Return a level's downsample. Files round sizes, so a whole factor that fits to a pixel is the true one."""
-    ratio = max(base) / max(size)
-    is_whole = ratio >= 1 and all(abs(full / round(ratio) - side) <= 1 for full, side in zip(base, size, strict=True))
-    return round(ratio) if is_whole else ratio
+def require_scene(scene: int | None, count: int) -> None:
+    if scene is None and count > 1:
+        raise SeveralScenesError(count)
+    if scene is not None and not 1 <= scene <= count:
+        raise SlideError(f"It has no scene {scene}; name one from 1 to {count}.")
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from siteblind.errors import SlideError
-from siteblind.slides.source import Box, DamageError, Level, decoding, downsample_of
+from siteblind.slides.source import Box, DamageError, Level, decoding
 from siteblind.types import Pixels
 
 CACHED_ROWS_PX = 512
@@ -34,6 +34,7 @@ class StoredLevel:
     decode: Callable[[int, int, int], Pixels | None]
     """This takes a column, a row and a reduction, and returns None for a tile that was not scanned."""
     expect: Callable[[Iterable[tuple[int, int]]], None] = lambda tiles: None
+    downsample: float = 1.0
 
     @property
     def reductions(self) -> list[int]:
@@ -43,8 +44,7 @@ class StoredLevel:
 
 class Pyramid:
     def __init__(self, path: Path | None, stored: list[StoredLevel]) -> None:
-        if not all(0 < level.tile_width * level.tile_height <= MAX_TILE_PX for level in stored):
-            raise SlideError("Its pixels are stored in pieces of an absurd size; save it as a tiled, pyramidal TIFF.")
+        require_sane_tiles(stored)
         self._path, self._stored = path, stored
         self._ways = _ways_to_read(stored)
         self.levels = [level for level, _ in self._ways]
@@ -104,6 +104,11 @@ class _Cell:
         self.pixels: Pixels | None = None
 
 
+def require_sane_tiles(levels: list[StoredLevel]) -> None:
+    if not all(0 < level.tile_width * level.tile_height <= MAX_TILE_PX for level in levels):
+        raise SlideError("Its pixels are stored in pieces of an absurd size; save it as a tiled, pyramidal TIFF.")
+
+
 def require_sane_size(width: int, height: int) -> None:
     if width * height > MAX_TILE_PX:
         raise DamageError("A stored tile claims an absurd size; export the slide again.")
@@ -111,8 +116,7 @@ def require_sane_size(width: int, height: int) -> None:
 
 def _ways_to_read(stored: list[StoredLevel]) -> list[tuple[Level, int]]:
     """List each level with its reductions, finest first. A reduction is left out if a stored level does as well."""
-    base = (stored[0].width, stored[0].height)
-    downsamples = [downsample_of((level.width, level.height), base) for level in stored]
+    downsamples = [level.downsample for level in stored]
     return [
         (Level(max(1, level.width // factor), max(1, level.height // factor), downsample * factor, index), factor)
         for index, (level, downsample, next_stored) in enumerate(

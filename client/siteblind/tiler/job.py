@@ -3,7 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
 
 from siteblind._util.documents import Document
 from siteblind.model.card import Tiling
@@ -11,7 +14,7 @@ from siteblind.model.choices import Colour, Stain
 from siteblind.slides.dicom.location import Location
 from siteblind.types import Integers, Mask, Pixels
 
-TILER_REVISION = 2
+TILER_REVISION = 3
 """Raise this when the same slide would give other tiles, so that a rerun does its work again."""
 
 
@@ -21,6 +24,8 @@ class TilingJob:
     tiling: Tiling
     mpp: float | None = None
     mask: Path | None = None
+    scene: int | None = None
+    """This is the scan to read, counted from 1, in a file that holds several."""
     sample: int | None = None
     """Draw this many tiles at random, from those that pass quality control."""
     seed: int = 0
@@ -63,6 +68,24 @@ class Geometry(Document):
     focal_plane: int = 0
     focal_planes: int = 1
 
+    def painted(self, coords: Integers, values: NDArray[Any]) -> NDArray[Any]:
+        """Draw a row of `values` for each tile into a picture with a pixel for each quarter of a tile.
+
+        Every tile lies on steps of half its side. The picture is 0 where there is no tile.
+        """
+        sides = np.array([self.tile_width, self.tile_height])
+        columns, rows = -(-2 * np.array([self.width, self.height]) // sides)
+        picture = np.zeros((rows + 1, columns + 1, values.shape[1]), values.dtype)
+        column, row = (2 * (coords - self.scan_origin) / sides).round().astype(int).T
+        for down, across in np.ndindex(2, 2):
+            picture[row + down, column + across] = values
+        return picture[:-1, :-1]
+
+    def extents(self, coords: Integers) -> Integers:
+        """Return the (width, height) of the part of each tile that lies on the slide."""
+        room = np.add(self.scan_origin, (self.width, self.height)) - coords
+        return np.asarray(np.minimum(room, (self.tile_width, self.tile_height)))
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -82,3 +105,5 @@ class TileBatch:
     dropped: Counter[str]
     errors: dict[int, str] = field(default_factory=dict)
     """For a `PatchJob`, this says by index why a picture gave no tile."""
+    tissue_scored: float = 1.0
+    """This share of the slide's tissue will be scored, to judge by the tiles so far."""

@@ -7,36 +7,68 @@ from typing import Any
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from siteblind.errors import SlideError
-from siteblind.slides.discovery import GEOJSON_SUFFIXES
 from siteblind.slides.image_source import open_picture
+from siteblind.slides.masks import GEOJSON_SUFFIXES
+from siteblind.slides.source import resample
 from siteblind.types import Mask
 
 MAX_GEOJSON_BYTES = 256 * 2**20
 LONGEST_SIDE_PX = 4096
 ASPECT_TOLERANCE = 0.03
+PHOTOMETRIC_TAG, WHITE_IS_ZERO = 262, 0
+LEAST_GLASS, MOST_OF_THE_GLASS = 0.1, 0.9
 
 
-def read_region(path: Path, width: int, height: int) -> Mask:
-    """Return a mask that spans a scanned area of this many level-0 pixels."""
+def read_region(path: Path, width: int, height: int, tissue: Mask) -> Mask:
+    """Return a mask that spans a scanned area of this many level-0 pixels, in which `tissue` was found."""
     try:
         if path.suffix.lower() in GEOJSON_SUFFIXES:
             return _drawn(path, width, height)
-        return _painted(path, width, height)
+        region = _painted(path, width, height)
     except (OSError, ValueError, TypeError, KeyError, IndexError, AttributeError, RecursionError, cv2.error) as error:
         raise SlideError(
             "Its mask cannot be read; give GeoJSON polygons, or a picture that is black outside."
         ) from error
+    _require_right_way_out(_resized(region, tissue.shape[1], len(tissue)), tissue)
+    return region
 
 
 def _painted(path: Path, width: int, height: int) -> Mask:
     with open_picture(path) as picture:
-        values = np.atleast_3d(np.asarray(picture.convert("RGBA") if picture.mode in ("P", "LA") else picture))
-        threshold = 127 if picture.format == "JPEG" else 0
-    if abs(values.shape[1] - values.shape[0] * width / height) > ASPECT_TOLERANCE * values.shape[1] + 1:
-        raise SlideError("Its mask has another shape than the slide; give one that spans the whole scanned area.")
-    return np.asarray((values[..., :3] > threshold).any(axis=2) & (values[..., 3:] > 0).all(axis=2))
+        if abs(picture.width - picture.height * width / height) > ASPECT_TOLERANCE * picture.width + 1:
+            raise SlideError("Its mask has another shape than the slide; give one that spans the whole scanned area.")
+        region = _inside(picture)
+    scale = min(1, LONGEST_SIDE_PX / max(region.shape))
+    return _resized(region, *(max(1, round(side * scale)) for side in region.shape[::-1]))
+
+
+def _inside(picture: Image.Image) -> Mask:
+    """The outside is what is transparent or black. Where neither is used it is white, as QuPath exports labels."""
+    values = np.atleast_3d(np.asarray(picture.convert("RGBA") if picture.mode in ("P", "LA") else picture))
+    if getattr(picture, "tag_v2", {}).get(PHOTOMETRIC_TAG) == WHITE_IS_ZERO and picture.mode in ("1", "L"):
+        values = ~values  # Pillow shows stored ones as black, and tifffile stores a mask of booleans this way.
+    is_opaque = (values[..., 3:] > 0).all(axis=2)
+    is_lit = (values[..., :3] > (127 if picture.format == "JPEG" else 0)).any(axis=2) & is_opaque
+    if not is_lit.any() and not is_opaque.all():
+        return np.asarray(is_opaque)
+    is_white = (values[..., :3] == 255).all(axis=2)
+    return np.asarray(~is_white if is_lit.all() and not is_white.all() else is_lit)
+
+
+def _resized(mask: Mask, width: int, height: int) -> Mask:
+    return resample(mask * np.uint8(255), (width, height)) > 127
+
+
+def _require_right_way_out(region: Mask, tissue: Mask) -> None:
+    if region.all() or (~tissue).mean() < LEAST_GLASS:
+        return
+    if region[~tissue].mean() > MOST_OF_THE_GLASS and tissue[~region].mean() > 0.5:
+        raise SlideError(
+            "Its mask takes in the glass and leaves out tissue, so it may be inside out; make it black outside."
+        )
 
 
 def _drawn(path: Path, width: int, height: int) -> Mask:
@@ -44,21 +76,36 @@ def _drawn(path: Path, width: int, height: int) -> Mask:
         raise SlideError(f"Its region is over the limit of {MAX_GEOJSON_BYTES // 2**20} MiB; simplify it.")
     scale = min(1, LONGEST_SIDE_PX / max(width, height))
     mask = np.zeros((max(1, round(height * scale)), max(1, round(width * scale))), np.uint8)
-    for rings in _polygons(json.loads(path.read_bytes())):
-        outlines = [(np.array(ring, float)[:, :2] * scale - 0.5).round().astype(np.int32) for ring in rings]
-        cv2.fillPoly(mask, outlines, (1,))  # Later rings cut holes in the first.
+    polygons = [
+        ([(np.array(ring, float)[:, :2] * scale - 0.5).round().astype(np.int32) for ring in rings], is_ignored)
+        for rings, is_ignored in _polygons(json.loads(path.read_bytes()))
+    ]
+    # The smaller of two nested annotations decides, so an ignored one can be a hole or a frame around the others.
+    for outlines, is_ignored in sorted(polygons, key=lambda each: (-cv2.contourArea(each[0][0]), each[1])):
+        cv2.fillPoly(mask, outlines, (int(not is_ignored),))  # Later rings cut holes in the first.
+    if polygons and all(is_ignored for _, is_ignored in polygons):
+        raise SlideError("Its region has only classes that end in *, which QuPath ignores; give one another class.")
     if not mask.any():
         raise SlideError("Its region has no polygon on the slide; give coordinates in level-0 pixels.")
     return mask.astype(bool)
 
 
-def _polygons(node: Any) -> Iterator[Any]:
+def _polygons(node: Any, is_ignored: bool = False) -> Iterator[tuple[Any, bool]]:
+    """Yield each polygon's rings, and whether QuPath ignores its class."""
     if isinstance(node, list):
         for child in node:
-            yield from _polygons(child)
+            yield from _polygons(child, is_ignored)
     elif node.get("type") == "Polygon":
-        yield node["coordinates"]
+        yield node["coordinates"], is_ignored
     elif node.get("type") == "MultiPolygon":
-        yield from node["coordinates"]
+        yield from ((rings, is_ignored) for rings in node["coordinates"])
     else:
-        yield from _polygons(node.get("features") or node.get("geometries") or node.get("geometry") or [])
+        children = node.get("features") or node.get("geometries") or node.get("geometry") or []
+        yield from _polygons(children, is_ignored or _class_of(node).strip().endswith("*"))
+
+
+def _class_of(feature: Any) -> str:
+    found = (feature.get("properties") or {}).get("classification") or ""
+    if isinstance(found, dict):
+        found = found.get("name") or found.get("names") or ""
+    return str(found[-1] if isinstance(found, list) else found)

@@ -24,6 +24,7 @@ INFERENCE_TIMEOUT_S = 1800
 OUTAGE_CODES = (StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED, StatusCode.CANCELLED, StatusCode.NOT_FOUND)
 # Triton and gRPC give these faults no code of their own, so only their text tells them apart.
 QUEUE_FULL_TEXT = "Exceeds maximum queue size"
+SHARED_MEMORY_FULL_TEXT = "Failed to increase the shared memory pool"
 RESTART_TEXTS = ("shared memory", "is not healthy")
 TLS_TEXTS = ("CERTIFICATE_VERIFY_FAILED", "Hostname Verification", "WRONG_VERSION")
 
@@ -155,11 +156,21 @@ class Endpoint:
                 f"TLS with {self.address} failed; check that it has TLS on, with a certificate for "
                 f"{self._host_name} from the CA that you gave."
             )
+        if SHARED_MEMORY_FULL_TEXT in message:
+            return ServerError(f"Triton at {self.address} has too little room in /dev/shm; enlarge it.")
+        if (
+            self._tls
+            and _has_code(error, StatusCode.UNAVAILABLE)
+            and self._tls.is_refused_by(self.address, self._host_name)
+        ):
+            return ServerError(
+                f"Triton at {self.address} asks for a TLS client certificate from an authority that it trusts; "
+                "give one, with its key."
+            )
         if isinstance(error, ValueError) or _has_code(error, *OUTAGE_CODES) or any(t in message for t in RESTART_TEXTS):
             return ServerOutageError(
                 f"Cannot reach Triton at {self._host_name}:{self.address.rpartition(':')[2]}; check that this is its "
-                "gRPC port and that it needs no other TLS options or client certificate, or start it with "
-                "`siteblind serve`."
+                "gRPC port and that it needs no TLS options, or start it with `siteblind serve`."
             )
         return ServerError(f"Triton at {self.address} failed ({message}); see its log.")
 

@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import shutil
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from siteblind.types import Pixels
 
 FOLDER = Path("/dev/shm")
 TIMEOUT_S = 10
+SPARE_BYTES = 256 * 2**20
+"""This much is left to Triton, which cannot work without shared memory as we can."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,8 @@ class SharedSlots:
 
     def _register(self, size: int) -> Slot | None:
         try:
+            if shutil.disk_usage(FOLDER).free < size + SPARE_BYTES:
+                return None
             if not self._names:
                 self._clear_leftovers()
             name = f"{_prefix()}{os.getpid()}-{uuid4().hex}"

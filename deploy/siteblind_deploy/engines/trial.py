@@ -11,8 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
+from siteblind._util.cache import cached_folder
 from siteblind._util.concurrency import usable_cores
-from siteblind._util.files import cached_folder, contents_digest, file_sha256, short_digest
+from siteblind._util.files import contents_digest, file_sha256, short_digest
 from siteblind.errors import ModelError
 from siteblind.triton.contract import FEATURES, HALF_GRAPH_FILE, INT8_FILE, MAX_BATCH
 from siteblind.triton.engines import ENGINES, GPU_ENGINES

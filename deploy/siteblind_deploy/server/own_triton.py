@@ -1,11 +1,19 @@
 """The Triton that a command starts for itself. Imports come late, as a client-only install lacks them."""
 
-from contextlib import AbstractContextManager
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from siteblind.errors import SiteblindError
 from siteblind.scoring.runner import StartedTriton
 from siteblind_deploy.server.installation import triton_binary
+
+log = logging.getLogger(__name__)
+
+CHECK_S = 0.2
 
 
 @dataclass(frozen=True)
@@ -25,4 +33,35 @@ class OwnTriton:
 
         backbone = export_backbone(self.encoder, self.weights) if self.encoder else None
         repository = cached_backbone_repository(backbone) if backbone else cached_repository(self.model)
-        return local_triton(repository, engine=engine or self.engine)
+        return _kept_running(
+            lambda name, port: local_triton(repository, engine=name, grpc_port=port), engine or self.engine
+        )
+
+
+@contextmanager
+def _kept_running(
+    start: Callable[[str | None, int], AbstractContextManager[StartedTriton]], engine: str | None
+) -> Iterator[StartedTriton]:
+    """Start Triton again whenever it dies, on the same port and engine, so that its clients just go on."""
+    is_over, restarting = threading.Event(), threading.Lock()
+
+    def watch(triton: StartedTriton) -> None:
+        while not is_over.wait(CHECK_S):
+            with restarting:
+                if triton.process.poll() is not None and not is_over.is_set():
+                    log.warning("Triton has died, perhaps for lack of memory; starting it again.")
+                    running.close()
+                    try:
+                        triton = running.enter_context(start(triton.engine, int(triton.address.rpartition(":")[2])))
+                    except SiteblindError as error:
+                        log.error("%s", error)
+                        return
+
+    with ExitStack() as running:
+        first = running.enter_context(start(engine, 0))
+        threading.Thread(target=watch, args=(first,), daemon=True).start()
+        try:
+            yield first
+        finally:
+            with restarting:
+                is_over.set()

@@ -1,7 +1,7 @@
 """Starts NVIDIA's `tritonserver` on a model repository."""
 
 import re
-import secrets
+import shutil
 import socket
 import subprocess
 import tempfile
@@ -19,11 +19,21 @@ from siteblind_deploy.engines.selection import select_engine
 from siteblind_deploy.server.installation import lay_out_backends, triton_binary, triton_environment
 from siteblind_deploy.server.staging import stage_repository
 from siteblind_deploy.server.watchdog import watched
-from siteblind_deploy.supervisor import scratch_folder, supervised, unlink_shared_memory
+from siteblind_deploy.supervisor import (
+    SHARED_MEMORY,
+    STARTED_FILE,
+    backend_folders,
+    remove_backend_folder,
+    scratch_folder,
+    supervised,
+    unlink_shared_memory,
+)
 from siteblind_training.export.repository import cached_repository, restore_backbone
 
 START_TIMEOUT_S = 1800
 DRAIN_S = 30
+UNSENDABLE_HEADER = "No Entry"
+LEAST_SHARED_BYTES = 48 * 2**20
 
 
 @contextmanager
@@ -48,6 +58,7 @@ def local_triton(
         tls.server_context()  # Triton reads a bad file as an empty one.
     binary, environment = triton_binary(), triton_environment()
     _free_ports(host, grpc_port, metrics_port)  # Refuse before the slow part.
+    _require_shared_memory()
     chosen = select_engine(Path(repository), engine)
     with scratch_folder() as scratch, tempfile.TemporaryFile() as log:
         stage_repository(Path(repository), chosen, scratch / "models")
@@ -55,16 +66,15 @@ def local_triton(
         ports = _free_ports(host, grpc_port, metrics_port)
         command = [str(binary), *_options(scratch, host, *ports), *_guards(host, tls)]
         reached_at = (LOOPBACK if host == "0.0.0.0" else host, ports[0])
-        earlier = _backend_folders()
+        earlier = backend_folders()
         with supervised(command, scratch, None if shared else log, environment, DRAIN_S if shared else 0) as process:
             for port in ports:  # The metrics port opens a moment after the other.
                 _wait_until_ready((reached_at[0], port), process, log)
             # Triton has them open by now. Without a name they go when it does, even if the supervisor is killed too.
             unlink_shared_memory(scratch)
-            # Triton's Python backend makes an empty folder that only its slow, graceful stop would remove.
-            if not shared and len(new := _backend_folders() - earlier) == 1:
-                with suppress(OSError):
-                    new.pop().rmdir()
+            (scratch / STARTED_FILE).touch()
+            if not shared:
+                remove_backend_folder(earlier)
             with watched(process.pid):
                 yield StartedTriton("{}:{}".format(*reached_at), chosen.engine, process)
 
@@ -87,8 +97,13 @@ def serve(
             raise ServerError("Triton stopped unexpectedly; see its messages above.")
 
 
-def _backend_folders() -> set[Path]:
-    return set(Path("/tmp").glob("python_env_*"))
+def _require_shared_memory() -> None:
+    """Triton hands every batch to its models through shared memory, and fails obscurely without room for a few."""
+    if (free := shutil.disk_usage(SHARED_MEMORY).free) < LEAST_SHARED_BYTES:
+        raise ServerError(
+            f"{SHARED_MEMORY} has {free // 2**20} MiB free, and Triton needs {LEAST_SHARED_BYTES // 2**20}; "
+            "enlarge it, as with Docker's shm-size."
+        )
 
 
 def _options(scratch: Path, host: str, grpc_port: int, metrics_port: int | None = None) -> list[str]:
@@ -110,9 +125,13 @@ def _options(scratch: Path, host: str, grpc_port: int, metrics_port: int | None 
 
 
 def _guards(host: str, tls: Tls | None) -> list[str]:
-    """Return the options for TLS and for closed endpoints. Those cannot be switched off, so they get a password."""
+    """Return the options for TLS and for closed endpoints.
+
+    Those cannot be switched off, only put behind a header. A secret would show in the process list, so the header has
+    a name that gRPC lets no client send.
+    """
     closed = ["model-repository", "trace", "logging", *([] if is_loopback(host) else ["shared-memory"])]
-    options = [f"--grpc-restricted-protocol={','.join(closed)}:closed={secrets.token_hex()}"]
+    options = [f"--grpc-restricted-protocol={','.join(closed)}:{UNSENDABLE_HEADER}=closed"]
     if tls and tls.cert and tls.key:
         options += ["--grpc-use-ssl=true", f"--grpc-server-cert={tls.cert.absolute()}"]
         options += [f"--grpc-server-key={tls.key.absolute()}"]

@@ -23,7 +23,7 @@ def test_the_starter_scores_a_real_slide(real_slide, triton, tmp_path):
     record = json.loads((tmp_path / f"{name}.json").read_text())
     assert (record["status"], record["provenance"]["engine"]) == ("scored", triton.engine)
     assert "not for diagnosis" in record["model"]["notice"]
-    assert 12 <= record["tiles"] <= 24
+    assert record["tissue_scored"] > 0.9
     assert record["probabilities"]["non-cancer"] > 0.5  # Normal skin.
 
 

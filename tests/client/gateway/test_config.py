@@ -94,7 +94,7 @@ def test_a_level_is_used_only_once_every_part_has_come(order, is_sparse):
 
 
 def test_a_sparse_concatenation_of_unknown_length_is_waited_out():
-    part = level(0.25, ConcatenationUID="1.9", InConcatenationNumber=1, DimensionOrganizationType="TILED_SPARSE")
+    part = level(0.25, 2, ConcatenationUID="1.9", InConcatenationNumber=1, DimensionOrganizationType="TILED_SPARSE")
     assert [bool(usable_levels([part], TILING, is_overdue)) for is_overdue in (False, True)] == [False, True]
 
 

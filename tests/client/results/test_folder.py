@@ -1,5 +1,6 @@
 import csv
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import numpy as np
@@ -85,11 +86,28 @@ def test_the_users_own_files_are_kept_but_those_of_a_killed_run_are_replaced(tmp
     assert ResultFolder(tmp_path).write(made_up_result()).name == "slide"
 
 
-def test_a_failure_leaves_no_scores_from_an_earlier_run(tmp_path):
+def test_a_failure_never_replaces_a_success_and_a_success_replaces_a_failure(tmp_path):
     scored = made_up_result()
-    ResultFolder(tmp_path).write(scored)
     ResultFolder(tmp_path).write(as_failed(scored))
     assert names(tmp_path) == ["slide.json"]
+    ResultFolder(tmp_path).write(scored)
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    assert ResultFolder(tmp_path).write(as_failed(scored)).status == "failed"
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
+    assert [record.status for record in ResultFolder(tmp_path).records()] == ["scored"]
+
+
+def test_runs_into_one_folder_at_once_lose_nothing(tmp_path):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda source: ResultFolder(tmp_path).write(made_up_result(source=source)), range(12)))
+    assert len({record.provenance.source_id for record in ResultFolder(tmp_path).records()}) == 12
+
+
+@pytest.mark.parametrize("tile_px", [50, 100])
+def test_clam_gets_a_patch_level_only_where_it_would_read_our_tiles(tmp_path, tile_px):
+    ResultFolder(tmp_path).write(made_up_result(tile_px=tile_px))
+    with h5py.File(tmp_path / "slide.h5") as file:
+        assert file["coords"].attrs.get("patch_level") == {50: None, 100: 0}[tile_px]
 
 
 def test_names_stay_text_in_the_summary_and_the_page(tmp_path):

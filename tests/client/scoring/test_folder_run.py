@@ -1,21 +1,27 @@
 """Runs over folders: reruns, kills, and the page in a real browser."""
 
+import csv
 import json
 import os
+import resource
 import shutil
 import subprocess
 from dataclasses import replace
+from functools import partial
 
 import h5py
+import numpy as np
 import pytest
+import tifffile
 from selenium import webdriver
 from selenium.webdriver import Keys
 from selenium.webdriver.common.by import By
 
 from siteblind import ResultFolder
+from siteblind._util.files import file_sha256
 from tests.support.programs import PROGRAM, need_program, run, wait_until
 from tests.support.results import made_up_result
-from tests.support.slides import tissue, write_svs
+from tests.support.slides import STARTER_MPP, tissue, write_regions, write_svs
 
 
 @pytest.fixture
@@ -65,6 +71,77 @@ def test_a_killed_run_ends_like_an_unbroken_one(triton, slides, tmp_path):
             running.kill()
     run(*command, out)
     assert contents(out) == contents(tmp_path / "unbroken")
+
+
+@pytest.fixture
+def score(idle_server, tmp_path):
+    return partial(run, "score", "--server", idle_server.address, "--out", tmp_path / "out")
+
+
+def listed(tmp_path):
+    return {row["slide"]: row for row in csv.DictReader((tmp_path / "out/summary.csv").read_text().splitlines())}
+
+
+def test_moved_or_copied_slides_are_recognised_and_can_be_traced(score, slides, tmp_path):
+    score(slides)
+    before, copy = contents(tmp_path / "out"), shutil.copytree(slides, tmp_path / "copy", copy_function=shutil.copyfile)
+    assert score(copy).stderr.count("from an earlier run") == 5
+    assert contents(tmp_path / "out") == before
+    traced = dict(list(csv.reader(run("locate", copy, "--results", tmp_path / "out").stdout.splitlines()))[1:])
+    assert (traced.keys(), traced["same"]) == (listed(tmp_path).keys(), str(copy / "a/same.svs"))
+
+
+def test_a_rerun_that_fails_keeps_the_results_and_an_emptied_file_is_made_again(score, slides, tmp_path):
+    score(slides)
+    before = contents(tmp_path / "out")
+    (tmp_path / "no masks").mkdir()
+    score(slides, "--mask", tmp_path / "no masks", check=False)
+    score(slides, "--mpp", 5, check=False)
+    os.truncate(tmp_path / "out/z.h5", 2000)
+    assert score(slides).stderr.count("from an earlier run") == 4
+    assert contents(tmp_path / "out") == before
+
+
+def test_each_region_has_a_result_of_its_own_that_names_its_mask(score, slide, tmp_path):
+    masks = [write_regions(tmp_path / f"{n}.geojson", {"a": (0, 0, 256 * n, 512)}) for n in (1, 2)]
+    for options in ([], *(["--mask", mask] for mask in masks * 2)):
+        score(slide, *options)
+    expected = {"": "6", file_sha256(masks[0]): "2", file_sha256(masks[1]): "4"}
+    assert {row["mask"]: row["tiles"] for row in listed(tmp_path).values()} == expected
+
+
+def test_every_scene_is_scored_as_a_slide(score, tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.preview.b.ome.tif") as tiff:
+        for pixels in (tissue(3, 2), tissue(1, 1, seed=1)):
+            tiff.write(pixels, metadata={"PhysicalSizeX": STARTER_MPP, "PhysicalSizeY": STARTER_MPP})
+    score(tmp_path)
+    assert score(tmp_path).stderr.count("from an earlier run") == 2
+    found = {name: (row["tiles"], row["tissue_scored"]) for name, row in listed(tmp_path).items()}
+    assert found == {"a.preview.b.ome-scene1": ("6", "1.0"), "a.preview.b.ome-scene2": ("1", "1.0")}
+
+
+def test_what_cannot_be_opened_fails_by_itself(idle_server, slides, tmp_path):
+    os.mkfifo(slides / "pipe.svs")
+    (slides / "loop.svs").symlink_to("loop.svs")
+    (slides / "closed").mkdir(0)
+    # Root could read the folder anyway.
+    as_user = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)
+    subprocess.run([*as_user, PROGRAM, "score", slides, "--server", idle_server.address, "--out", tmp_path / "out"])
+    errors = {name: row["error"] for name, row in listed(tmp_path).items()}
+    assert [cause in errors.pop(name) for name, cause in CAUSES.items()] == [True] * 3
+    assert list(errors.values()) == [""] * 5
+
+
+CAUSES = {"pipe": "a pipe", "loop": "symbolic links", "closed": "Permission denied"}
+
+
+def test_a_disk_that_fills_fails_that_slide_and_the_others_go_on(score, tmp_path):
+    large = write_svs(tmp_path / "a.svs", np.tile(tissue(5, 4), (8, 7, 1)), compression="jpeg")
+    small = write_svs(tmp_path / "small.svs", tissue(1, 1))
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (1_500_000, 1_500_000))
+    score(large, small, "--raw-features", check=False, preexec_fn=limit)
+    assert "cannot be written" in listed(tmp_path)["a"]["error"]
+    assert listed(tmp_path)["small"]["status"] == "scored"
 
 
 @pytest.fixture

@@ -59,19 +59,6 @@ def test_ome_tiff_gives_its_middle_plane_and_its_unequal_scale_but_never_its_lab
     assert (found.tile_width, found.tile_height, found.focal_plane, found.focal_planes) == (398, 332, 1, 3)
 
 
-def test_two_scans_in_one_file_and_fluorescence_channels_are_refused(tmp_path):
-    with tifffile.TiffWriter(tmp_path / "two.ome.tif") as tiff:
-        tiff.write(PIXELS)
-        tiff.write(PIXELS[:350])
-    with pytest.raises(SlideError, match="2 scans"):
-        read_whole(tmp_path / "two.ome.tif", 0.5)
-    tifffile.imwrite(
-        tmp_path / "c.ome.tif", PIXELS.transpose(2, 0, 1), photometric="minisblack", metadata={"axes": "CYX"}
-    )
-    with pytest.raises(SlideError, match="not a brightfield"):
-        read_whole(tmp_path / "c.ome.tif", 0.5)
-
-
 def test_unscanned_and_transparent_tiles_are_glass(tmp_path):
     tiles = iter([PIXELS[:256, :256], None])
     tifffile.imwrite(
@@ -91,7 +78,7 @@ def test_scan_bounds_are_honoured(tmp_path, monkeypatch):
         openslide.OpenSlide, "properties", {**stated, "openslide.bounds-width": "400", "openslide.bounds-height": "300"}
     )
     survey, tiles, _ = tiled(path)
-    assert (survey.geometry.scan_origin, list(tiles)) == ((300, 40), [(300, 40)])
+    assert (survey.geometry.scan_origin, list(tiles)) == ((300, 40), [(300, 40), (556, 40)])
     assert np.array_equal(read_whole(path), tissue(3, 3)[40:340, 300:700])
 
 
@@ -204,13 +191,13 @@ def test_real_files_get_their_right_results(triton):
         assert scorer.score(SAMPLES / "tiny-jpegls-dicom").record.status == "no_tissue"
 
 
-def test_dicom_levels_may_have_any_ratio_and_a_padded_one_is_passed_over(tmp_path):
+def test_dicom_levels_may_have_any_ratio_and_a_padded_one_keeps_its_place(tmp_path):
     pixels = tissue(3, 3)
     write_dicom(tmp_path, pixels, mpp=(0.5, 0.5))
     write_dicom(tmp_path, pixels[::3, ::3], mpp=(1.5, 1.5))
     write_dicom(tmp_path, np.pad(pixels[::8, ::8], [(0, 32), (0, 32), (0, 0)]), mpp=(4, 4))
     with open_slide(tmp_path) as slide:
-        assert [level.downsample for level in slide.source.levels] == [1, 3]
+        assert [level.downsample for level in slide.source.levels] == [1, 3, 8]
     elsewhere = [item(XOffsetInSlideCoordinateSystem=5, YOffsetInSlideCoordinateSystem=5)]
     write_dicom(tmp_path, pixels[:500, :500], mpp=(0.5, 0.5), TotalPixelMatrixOriginSequence=elsewhere)
     with pytest.raises(SlideError, match="several scans"):

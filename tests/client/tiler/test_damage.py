@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 from siteblind import SlideError
 from siteblind.model.card import Tiling
 from siteblind.slides.slide import open_slide
-from siteblind.slides.source import Box, DamageError
+from siteblind.slides.source import Box, resample
 from siteblind.tiler import pool
 from siteblind.tiler.job import Batching, TilingJob
+from siteblind.tiler.tiles import tile_slide
 from tests.support.dicom import write_dicom
 from tests.support.slides import APERIO_JPEG2000, STARTER_MPP, tiled, tissue, write_svs, write_trestle
 
@@ -52,7 +53,7 @@ def test_a_damaged_tile_is_skipped_and_counted_until_there_are_too_many(tmp_path
         tiled(spoil(path, [1, 2]))
 
 
-def test_a_coarse_tile_that_is_missing_over_tissue_is_damage_and_elsewhere_glass(tmp_path):
+def test_a_coarse_tile_that_is_missing_over_tissue_is_drawn_from_the_finer_level(tmp_path):
     tile, options = PIXELS[:256, :256], {"dtype": np.uint8, "tile": (256, 256), "compression": "zlib", "metadata": None}
     with tifffile.TiffWriter(tmp_path / "a.svs") as tiff:
         tiff.write(iter([tile, tile, None, None] * 2), shape=(512, 1024, 3), description="Aperio Image\n", **options)
@@ -61,8 +62,25 @@ def test_a_coarse_tile_that_is_missing_over_tissue_is_damage_and_elsewhere_glass
         tiff.pages[1].tags["TileByteCounts"].overwrite((0, 0))
     with open_slide(tmp_path / "a.svs", 0.5) as slide:
         assert (slide.source.read(1, Box(256, 0, 256, 256)) == 255).all()
-        with pytest.raises(DamageError, match="missing"):
-            slide.source.read(1, Box(0, 0, 256, 256))
+        assert np.array_equal(slide.source.read(1, Box(0, 0, 128, 128)), resample(tile, (128, 128)))
+
+
+def test_a_deflated_tile_with_a_wrong_checksum_is_damage_through_openslide_too(tmp_path):
+    path = write_trestle(tmp_path / "a.tif", PIXELS)
+    with tifffile.TiffFile(path) as tiff, path.open("r+b") as file:
+        file.seek(tiff.pages[0].dataoffsets[6] + tiff.pages[0].databytecounts[6] // 2)
+        file.write(b"spoilt")
+    assert tiled(path)[2] == {"damaged": 1}
+
+
+def test_a_file_that_is_overwritten_while_it_is_read_fails(tmp_path):
+    path = write_svs(tmp_path / "a.svs", PIXELS, compression=None)
+    answers = tile_slide(*job(path))
+    next(answers)
+    with path.open("r+b") as file:
+        file.write(write_svs(tmp_path / "b.svs", PIXELS[::-1], compression=None).read_bytes())
+    with pytest.raises(SlideError, match="changed while"):
+        list(answers)
 
 
 @pytest.mark.parametrize("share", [0, 0.001, 0.3, 0.97])

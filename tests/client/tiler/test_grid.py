@@ -38,15 +38,15 @@ class Ruler:
     aspect=st.floats(0.8, 1.1),
     step=st.sampled_from([2, 3.99, 4.0003]),
 )
-def test_tiles_lie_inside_the_slide_and_show_the_models_field_of_view(size, mpp, aspect, step):
+def test_tiles_start_inside_the_slide_and_show_the_models_field_of_view(size, mpp, aspect, step):
     slide, tiling = Slide(Ruler(*size, [1, step, step**2]), Scale(mpp, mpp * aspect)), Tiling(mpp=1.0, tile_px=96)
     grid = lay_grid(slide, tiling, np.ones((40, 40), bool))
     extent = np.array([grid.tile_width, grid.tile_height])
     assert np.allclose(extent * slide.scale, tiling.side_um, rtol=0.01)
-    assert len(np.unique(grid.coords, axis=0)) == len(grid.coords) == np.prod(size // extent)
-    assert (grid.coords + extent <= size).all()
+    assert (grid.coords < size).all()
+    assert len(grid.coords) >= np.prod(size // extent)
     assert grid.level == 0 or slide.source.levels[grid.level].downsample * max(slide.scale) <= 1.02
-    for corner in grid.coords:
+    for corner in grid.coords[(grid.coords + extent <= size).all(axis=1)]:
         tile = slide.read(Box(*corner, *extent), grid.level, (4, 4))
         for cell in (0, 3):
             assert np.allclose(tile[cell, cell, :2], 255 * (corner + extent * (cell + 0.5) / 4) / size, atol=3)
@@ -60,6 +60,18 @@ def test_only_the_tile_with_tissue_is_kept(size):
     (left, top), (right, bottom) = (np.round(edge / size * 2048).astype(int) for edge in (corner, corner + 256))
     mask[top:bottom, left:right] = True
     assert lay_grid(slide, Tiling(mpp=0.5, tile_px=256), mask).coords.tolist() == [corner.tolist()]
+
+
+@given(seed=st.integers(0, 1000), side=st.integers(31, 70))
+def test_tiles_never_overlap_and_their_tissue_is_counted_rightly(seed, side):
+    noise = cv2.GaussianBlur(np.random.default_rng(seed).normal(size=(500, 700)), (0, 0), 12)
+    mask, count = noise > noise.std(), np.zeros((600, 800), int)
+    grid = lay_grid(Slide(Ruler(700, 500, [1]), Scale(1, 1)), Tiling(mpp=1, tile_px=side), mask)
+    for (x, y), share in zip(grid.coords, grid.shares, strict=True):
+        count[y : y + side, x : x + side] += 1
+        assert mask[y : y + side, x : x + side].sum() / side**2 == pytest.approx(share, abs=0.03)
+    assert count.max() == 1
+    assert count[:500, :700][mask].mean() == pytest.approx(grid.covered, abs=0.02)
 
 
 def test_an_overview_read_in_blocks_is_the_whole_slide():

@@ -1,15 +1,12 @@
 """What counts as tissue, and what each filter drops."""
 
-import json
-
 import cv2
 import numpy as np
 import pytest
-from PIL import Image
 
 from siteblind import SlideError
 from siteblind.model.card import Tiling
-from tests.support.slides import GLASS, STARTER_MPP, glass, tiled, tissue, write_svs
+from tests.support.slides import GLASS, STARTER_MPP, glass, share_scored, tiled, tissue, write_svs
 
 SQUARE = {(x, y) for x in (256, 512) for y in (256, 512)}
 
@@ -44,7 +41,7 @@ def test_a_picture_that_is_all_tissue_is_all_kept(tmp_path):
 def test_a_tiny_biopsy_across_four_tiles_is_found(tmp_path):
     pixels = glass(1536, 1024)
     pixels[422:602, 422:602] = tissue(1, 1, 180)
-    assert set(tiled(write_svs(tmp_path / "a.svs", pixels))[1]) & SQUARE
+    assert set(tiled(write_svs(tmp_path / "a.svs", pixels))[1]) == {(384, 384)}
 
 
 @pytest.mark.parametrize(
@@ -68,10 +65,11 @@ def test_pen_marks_coverslip_edges_and_black_padding_are_left_out(tmp_path, colo
 
 
 def test_blur_is_dropped_and_counted(tmp_path):
-    pixels = tissue(3, 2)
-    pixels[256:] = cv2.GaussianBlur(pixels[256:], (0, 0), 6)
+    pixels = tissue(3, 3)
+    pixels[512:] = cv2.GaussianBlur(pixels[512:], (0, 0), 6)
     _, tiles, dropped = tiled(write_svs(tmp_path / "a.svs", pixels))
-    assert ({y for _, y in tiles}, dropped) == ({0}, {"blur": 3})
+    assert ({y for _, y in tiles}, dropped) == ({0, 256}, {"blur": 3})
+    assert share_scored(tmp_path / "a.svs") == pytest.approx(2 / 3, abs=0.01)
 
 
 def test_fluorescence_is_refused(tmp_path):
@@ -79,33 +77,14 @@ def test_fluorescence_is_refused(tmp_path):
         tiled(write_svs(tmp_path / "a.svs", (255 - tissue(2, 2)) * np.array([0, 0, 1], np.uint8)))
 
 
-def test_a_users_region_or_mask_replaces_the_search(tmp_path):
-    path = write_svs(tmp_path / "a.svs", cv2.GaussianBlur(tissue(4, 3), (0, 0), 6))
-    outline, hole = ([[a, a], [b, a], [b, b], [a, b], [a, a]] for a, b in ((0, 768), (256, 512)))
-    feature = {"type": "Feature", "geometry": {"type": "MultiPolygon", "coordinates": [[outline, hole]]}}
-    (tmp_path / "a.geojson").write_text(json.dumps([feature]), encoding="utf-8-sig")
-    Image.fromarray(np.array([[1, 1, 1, 0], [1, 0, 1, 0], [1, 1, 1, 0]], np.uint8).repeat(9, 0).repeat(9, 1)).save(
-        tmp_path / "a.png"
-    )
-    ring = {(256 * x, 256 * y) for x, y in np.ndindex(3, 3)} - {(256, 256)}
-    assert set(tiled(path, mask=tmp_path / "a.geojson")[1]) == set(tiled(path, mask=tmp_path / "a.png")[1]) == ring
-
-
-@pytest.mark.parametrize(("text", "cause"), [("[1]", "cannot be read"), ("{", "cannot be read"), ("{}", "no polygon")])
-def test_a_faulty_region_is_refused(tmp_path, slide, text, cause):
-    (tmp_path / "a.geojson").write_text(text)
-    with pytest.raises(SlideError, match=cause):
-        tiled(slide, mask=tmp_path / "a.geojson")
-
-
 def test_a_sample_is_seeded_and_drawn_from_good_tiles_only(tmp_path):
     pixels = tissue(6, 4)
-    pixels[512:] = cv2.GaussianBlur(pixels[512:], (0, 0), 6)
+    pixels[768:] = cv2.GaussianBlur(pixels[768:], (0, 0), 6)
     path = write_svs(tmp_path / "a.svs", pixels)
     first, again, other = (set(tiled(path, sample=7, seed=seed)[1]) for seed in (1, 1, 2))
     assert first == again != other
     assert len(first) == 7
-    assert max(y for _, y in first) < 512
+    assert max(y for _, y in first) < 768
 
 
 @pytest.mark.parametrize("stain", ["macenko", "reinhard"])

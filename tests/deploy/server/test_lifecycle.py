@@ -1,15 +1,22 @@
 """Starting and stopping Triton."""
 
 import os
+import shutil
 import signal
 import subprocess
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
+from tritonclient.grpc import InferenceServerClient
 
+from siteblind import Scorer, ServerError
+from siteblind._util.cache import cached_folder
+from tests.support.idle_model import idle_triton
 from tests.support.programs import PROGRAM, contacted, free_port, need_program, run, wait_until
 
 
@@ -45,6 +52,45 @@ def test_a_killed_score_leaves_nothing_behind(triton, long_slide, tmp_path, kill
     assert not scratch.exists()
     assert not list(Path("/dev/shm").glob(f"{scratch.name}*"))
     assert not list(tmp_path.glob("a.*"))
+
+
+@pytest.mark.parametrize("kill_signal", [signal.SIGKILL, signal.SIGTERM])
+def test_a_signal_during_start_up_leaves_nothing_behind(triton, slide, tmp_path, kill_signal):
+    (scratch := tmp_path / "tmp").mkdir()
+    command, environment = [PROGRAM, "score", slide, "--out", tmp_path / "out"], {**os.environ, "TMPDIR": str(scratch)}
+    with subprocess.Popen(command, env=environment) as process:
+        children = partial(psutil.Process(process.pid).children, recursive=True)
+        wait_until(lambda: any("stub" in " ".join(each.cmdline()) for each in children()), pause=0.01)
+        family, (own,) = children(), scratch.glob("siteblind-*")
+        process.send_signal(kill_signal)
+    wait_until(lambda: not any(map(is_alive, family)))
+    assert not [*scratch.iterdir(), *Path("/dev/shm").glob(f"{own.name}*")]
+
+
+def test_score_restarts_its_own_triton(triton, slide, tmp_path):
+    with started("score", slide, "--out", tmp_path) as process:
+        family = psutil.Process(process.pid).children(recursive=True)
+        next(member for member in family if member.name() == "tritonserver").kill()
+        assert process.wait(100) == 0
+        assert "starting it again" in process.stderr.read()
+
+
+@pytest.mark.parametrize(
+    ("free_mb", "outcome"), [(8, pytest.raises(ServerError, match="/dev/shm has 8")), (64, nullcontext())]
+)
+def test_a_small_dev_shm_is_left_to_triton_or_named(idle, slide, monkeypatch, free_mb, outcome):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free_mb * 2**20))
+    with outcome, idle_triton(idle) as server, Scorer(server.address) as scorer:
+        assert scorer.score(slide).record.tiles == 6
+        assert not InferenceServerClient(server.address).get_system_shared_memory_status().regions
+
+
+def test_a_truncated_cache_file_is_built_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("SITEBLIND_CACHE", str(tmp_path))
+    get = partial(cached_folder, "kind", "key", lambda folder: (folder / "file").write_text("whole"))
+    for name in ("file", ".sizes.json"):
+        os.truncate(get() / name, 2)
+        assert (get() / "file").read_text() == "whole"
 
 
 def test_serve_listens_on_loopback_counts_tiles_and_stops(triton, slide, tmp_path):

@@ -1,10 +1,15 @@
 """TLS between client and Triton, and what a server keeps closed."""
 
+import socket
+from contextlib import suppress
+
+import psutil
 import pytest
 from tritonclient.grpc import InferenceServerClient
 from tritonclient.utils import InferenceServerException
 
 from siteblind import Scorer, ServerError, SiteblindError, Tls
+from siteblind.triton.server_pool import host_and_port
 from siteblind_deploy.server import triton as server
 from tests.support.idle_model import idle_triton
 from tests.support.programs import run
@@ -36,11 +41,12 @@ def test_mutual_tls_lets_in_only_the_authoritys_clients(idle, slide, certificate
             f"localhost:{triton.port}",
             "--tls-ca",
             certificates / "ca.pem",
-            "--wait",
-            0,
         ]
         for stranger in ([], identity("foreign-client")):
-            assert "TLS" in run(*score, *stranger, "--out", tmp_path / "out", check=False).stderr
+            assert (
+                "asks for a TLS client certificate"
+                in run(*score, *stranger, "--out", tmp_path / "out", check=False).stderr
+            )
         assert triton.tiles() == 0
         run(*score, *identity("client"), "--out", tmp_path / "out")
         assert triton.tiles() == 6
@@ -75,3 +81,27 @@ def test_a_server_on_the_network_closes_model_control_and_shared_memory(idle, sl
             with pytest.raises(InferenceServerException, match="restricted"):
                 call()
         assert scorer.score(slide).record.tiles == 6
+
+
+def test_nothing_in_the_process_list_opens_the_closed_endpoints(idle_server):
+    (triton,) = psutil.Process(idle_server.process.pid).children()
+    (option,) = (each for each in triton.cmdline() if "restricted" in each)
+    name, value = option.rpartition(":")[2].split("=")
+    # gRPC's own client would refuse the header, so the request is written as HTTP/2 frames.
+    path = "/inference.GRPCInferenceService/RepositoryIndex"
+    headers = {":method": "POST", ":scheme": "http", ":path": path, ":authority": "a", "te": "trailers"}
+
+    def frame(kind, flags, stream, body):
+        return len(body).to_bytes(3) + bytes([kind, flags]) + stream.to_bytes(4) + body
+
+    def answer(more):
+        fields = {**headers, "content-type": "application/grpc", **more}.items()
+        block = b"".join(b"\0" + b"".join(bytes([len(text)]) + text.encode() for text in field) for field in fields)
+        with socket.create_connection(host_and_port(idle_server.address), 1) as connection, suppress(TimeoutError):
+            frames = frame(4, 0, 0, b"") + frame(1, 4, 1, block) + frame(0, 1, 1, bytes(5))
+            connection.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frames)
+            yield from iter(lambda: connection.recv(4096), b"")
+
+    assert b"restricted" in b"".join(answer({}))
+    for spelling in (name, name.lower()):
+        assert b"backbone" not in b"".join(answer({f"triton-grpc-protocol-{spelling}": value}))

@@ -82,3 +82,33 @@ def test_faulty_features_are_refused(tmp_path, features, message):
     np.save(tmp_path / "features.npy", features)
     with pytest.raises(CohortError, match=message):
         read_features(tmp_path / "features.npy", cohort_from(tmp_path, "slide,site,label\na,x,IDC\nb,y,ILC"))
+
+
+@pytest.mark.parametrize("header", ["case_id,slide_id", "PATIENT,FILENAME", "Patient ID,Slide-ID"])
+def test_clams_and_stamps_columns_are_ours(tmp_path, caplog, header):
+    cohort = cohort_from(tmp_path, f"{header},site,label\np,a,x,1\np,b,x,1\n")
+    assert (list(cohort.patient), list(cohort.slide), caplog.text) == (["p", "p"], ["a", "b"], "")
+
+
+@pytest.mark.parametrize("text", ["slide,site,label\na,x,1\n", "slide,site,label,patient\na,x,1,[Unknown]\nb,x,1,p\n"])
+def test_slides_that_stand_in_for_patients_are_announced(tmp_path, caplog, text):
+    assert cohort_from(tmp_path, text).patient.iloc[0] == "a"
+    assert "1 slides name no patient" in caplog.text
+
+
+@pytest.mark.parametrize("placeholder", ["[Not Available]", "[Discrepancy]", "'--", "not reported"])
+def test_a_placeholder_is_no_hospital(tmp_path, placeholder):
+    with pytest.raises(CohortError, match="line 3: no site"):
+        cohort_from(tmp_path, f"slide,site,label\na,x,1\nb,{placeholder},1\n")
+
+
+def test_two_unicode_forms_are_one_label(tmp_path):
+    assert set(cohort_from(tmp_path, "slide,site,label\na,x,be\u0301nin\nb,x,b\u00e9nin\n").label) == {"b\u00e9nin"}
+
+
+@pytest.mark.parametrize("form", ['"{:,}"', "{:.3f}", "{:_}", '"{:,.2f}"'])
+def test_feature_rows_may_have_thousands_or_decimals(tmp_path, form):
+    rows = "".join(f"{row},x,1,{form.format(row).replace('_', '.')}\n" for row in reversed(range(1200)))
+    np.save(tmp_path / "features.npy", np.zeros((1200, 2)))
+    features = read_features(tmp_path / "features.npy", cohort_from(tmp_path, f"slide,site,label,feature_row\n{rows}"))
+    assert list(features.cohort.slide) == list(map(str, range(1200)))

@@ -1,5 +1,7 @@
 """A cohort: for each row, the slide, patient, hospital and diagnosis."""
 
+import logging
+import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +12,15 @@ from siteblind.errors import CohortError
 from siteblind_training.cohort.table import read_table
 
 PLACEHOLDERS = ("", "na", "n/a", "#n/a", "nan", "null")
+"""These mean that a value is missing, as do TCGA's words in square brackets and the GDC's dashes."""
+OTHER_PLACEHOLDERS = re.compile(r"\[[a-z ]+\]|'?-+|\?+|<na>|not (available|reported|applicable)")
+ALIASES = {
+    "slide": ("slide_id", "slideid", "slide_name", "filename", "file_name"),
+    "patient": ("case_id", "caseid", "patient_id", "patientid", "case", "case_submitter_id", "subject_id", "subject"),
+}
+"""CLAM, STAMP and the GDC call the columns so. Our own name comes first where a table has several."""
+
+log = logging.getLogger(__name__)
 
 # Columns that `embed` adds.
 ROW_COLUMN = "feature_row"
@@ -20,10 +31,16 @@ ZERO_SHOT_COLUMN, KEPT, DROPPED = "zero_shot", "kept", "dropped"
 def read_cohort(path: Path, also_required: Sequence[str] = ()) -> pd.DataFrame:
     """Return the checked table, indexed by line number, with `slide`, `patient`, `site` and `label` all filled."""
     cohort = read_table(path, ["site", "label", *also_required])
+    for column, aliases in ALIASES.items():
+        named = {re.sub(r"[\s.-]+", "_", name): name for name in cohort}
+        if column not in cohort and (alias := next(filter(None, map(named.get, aliases)), None)):
+            cohort[column] = cohort[alias]
     if "slide" not in cohort and "path" not in cohort:
         raise CohortError(f"{path} has no column slide; add one, so that a slide's rows can be kept together.")
     _fill_from(cohort, "slide", "path")
-    _fill_from(cohort, "patient", "slide")
+    _fill_patients(cohort)
+    for column in ("slide", "patient", "site", "label"):
+        cohort[column] = _in_one_form(cohort[column])
     for column in ("slide", "site", "label", *also_required):
         _require_values(cohort[column], path)
     for column in ("patient", "site", "label"):
@@ -45,6 +62,26 @@ def require_one_per_slide(cohort: pd.DataFrame, column: str, path: Path) -> None
         raise CohortError(f"{path}, line {line}: this slide has another {column} on line {earlier}; correct one.")
 
 
+def _fill_patients(cohort: pd.DataFrame) -> None:
+    unnamed = cohort.slide[_is_missing(cohort.patient)] if "patient" in cohort else cohort.slide
+    if len(unnamed):
+        log.warning(
+            "%s slides name no patient, so each counts as a patient of its own. If two are from one patient, held-out "
+            "figures will be too good; add a `patient` column.",
+            f"{unnamed.nunique():,}",
+        )
+    _fill_from(cohort, "patient", "slide")
+
+
+def _in_one_form(values: pd.Series) -> pd.Series:
+    """Give one spelling to text that differs only in its Unicode form, as macOS and Windows write accents."""
+    spellings: dict[str, str] = {}
+    forms = {
+        value: (unicodedata.normalize("NFKC", value), unicodedata.normalize("NFC", value)) for value in values.unique()
+    }
+    return values.map({value: spellings.setdefault(*form) for value, form in forms.items()})
+
+
 def _fill_from(cohort: pd.DataFrame, column: str, fallback: str) -> None:
     if column not in cohort:
         cohort[column] = cohort[fallback]
@@ -53,7 +90,13 @@ def _fill_from(cohort: pd.DataFrame, column: str, fallback: str) -> None:
 
 
 def _is_missing(values: pd.Series) -> pd.Series:
-    return values.isin([value for value in values.unique() if value.lower() in PLACEHOLDERS])
+    return values.isin(
+        [
+            value
+            for value in values.unique()
+            if value.lower() in PLACEHOLDERS or OTHER_PLACEHOLDERS.fullmatch(value.lower())
+        ]
+    )
 
 
 def _require_values(values: pd.Series, path: Path) -> None:
@@ -69,7 +112,7 @@ def _require_one_spelling(values: pd.Series, path: Path) -> None:
             # A patient's id stays out of the message, which may be logged.
             spellings = "" if values.name == "patient" else f" ('{value}' and '{values[earlier]}')"
             raise CohortError(
-                f"{path}, line {line}: the {values.name} differs from line {earlier} only in case, spacing or form"
+                f"{path}, line {line}: the {values.name} differs from line {earlier} only in case or spacing"
                 f"{spellings}; spell them alike."
             )
 

@@ -14,7 +14,7 @@ from siteblind.errors import CohortError
 from siteblind.model.card import EncoderCard, Tiling
 from siteblind.types import Floats
 from siteblind_training.cohort.columns import ROW_COLUMN, read_cohort
-from siteblind_training.cohort.hdf5_features import gathered
+from siteblind_training.cohort.feature_files import gathered
 
 CHUNK_ROWS = 8192
 
@@ -36,7 +36,7 @@ class Features:
 
 @contextmanager
 def open_features(table: Path, path: Path) -> Iterator[Features]:
-    """`path` is a NumPy file, a folder that `embed` wrote, or a folder with an HDF5 file for each slide."""
+    """`path` is a NumPy file, a folder that `embed` wrote, or a folder with an HDF5 or PyTorch file for each slide."""
     cohort = read_cohort(table)
     path = path / "features.npy" if (path / "features.npy").exists() else path
     if not path.is_dir():
@@ -67,8 +67,13 @@ def read_features(path: Path, cohort: pd.DataFrame) -> Features:
 def _in_feature_order(cohort: pd.DataFrame, path: Path) -> pd.DataFrame:
     if ROW_COLUMN not in cohort:
         return cohort
-    rows = pd.to_numeric(cohort[ROW_COLUMN].str.replace(r"[.,]0+$|[., ']", "", regex=True), errors="coerce")
-    if (wrong := ~rows.isin(range(len(cohort))) | rows.duplicated()).any():
+    # A spreadsheet may group the thousands or add decimals, and 1,000 can be either. Only one reading has every row.
+    readings = (cohort[ROW_COLUMN].str.replace(marks, "", regex=True) for marks in (r"[.,]0+$|[.,\s'’]", r"[.,\s'’]"))
+    numbers = [pd.to_numeric(text, errors="coerce") for text in readings]
+    rows, wrong = min(
+        ((each, ~each.isin(range(len(cohort))) | each.duplicated()) for each in numbers), key=lambda pair: pair[1].sum()
+    )
+    if wrong.any():
         raise CohortError(f"Line {wrong.idxmax()} of the cohort has no {ROW_COLUMN} of its own in {path}; embed again.")
     return cohort.iloc[rows.argsort()]
 

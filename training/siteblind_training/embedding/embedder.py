@@ -103,7 +103,15 @@ class Embedder:
     def _slide_part(self, source: Source) -> Part:
         # Seeded by the slide, so that its sample does not depend on what else is in the cohort.
         seed, mask = int(short_digest(self.seed, source.slide), 16), source.mask and source.mask.absolute()
-        job = TilingJob(source.path.absolute(), self.tiling, mpp=source.mpp, mask=mask, sample=self.sample, seed=seed)
+        job = TilingJob(
+            source.path.absolute(),
+            self.tiling,
+            mpp=source.mpp,
+            mask=mask,
+            scene=source.scene,
+            sample=self.sample,
+            seed=seed,
+        )
         try:
             coords, features = self.extractor.of_slide(job)
             confidence = self.filter.of_slide(job, coords, source.label) if self.filter else np.ones(len(coords), "f4")

@@ -7,7 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 from siteblind.errors import CohortError, SlideError
-from siteblind.slides.discovery import PICTURE_SUFFIXES, TIFF_SUFFIXES, slide_stamp
+from siteblind.slides.discovery import PICTURE_SUFFIXES, TIFF_SUFFIXES
+from siteblind.slides.identity import slide_stamp
 from siteblind.slides.image_source import ImageSource, open_picture
 from siteblind.slides.slide import is_plausible
 from siteblind_training.cohort.columns import read_cohort, require_one_per_slide
@@ -24,10 +25,11 @@ class Source:
     label: str
     mpp: float | None
     mask: Path | None
+    scene: int | None = None
 
     def stamp(self) -> tuple[object, ...]:
         mask = self.mask and slide_stamp(self.mask)
-        return str(self.path.resolve()), slide_stamp(self.path), self.slide, self.mpp, mask
+        return str(self.path.resolve()), slide_stamp(self.path), self.slide, self.mpp, mask, self.scene
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,9 @@ def list_sources(table: Path, mpp: float | None = None) -> Sources:
     """Read the table and check its files. `mpp` applies to the rows that state no scale."""
     cohort = read_cohort(table, also_required=["path"])
     paths, masks = (_existing(cohort, column, table) for column in ("path", "mask"))
-    scales = _scales(cohort, mpp, table)
+    scales, scenes = _scales(cohort, mpp, table), _scenes(cohort, table)
     files = [
-        Source(line, paths[line], slide, label, scales.get(line), masks.get(line))
+        Source(line, paths[line], slide, label, scales.get(line), masks.get(line), scenes.get(line))
         for line, slide, label in cohort[["slide", "label"]].itertuples()
     ]
     sizes = [is_patch for source in files[:FILES_LOOKED_AT] if (is_patch := _is_patch(source.path)) is not None]
@@ -80,10 +82,18 @@ def _scales(cohort: pd.DataFrame, mpp: float | None, table: Path) -> dict[int, f
     return dict(scales.astype(float).items())
 
 
+def _scenes(cohort: pd.DataFrame, table: Path) -> dict[int, int]:
+    stated = cohort.get("scene", pd.Series("", cohort.index))
+    scenes = pd.to_numeric(stated[stated != ""].str.replace(",", "."), errors="coerce")
+    if not (is_valid := (scenes >= 1) & (scenes % 1 == 0)).all():
+        raise CohortError(f"{table}, line {is_valid.idxmin()}: no valid scene; count a file's scans from 1.")
+    return {line: int(scene) for line, scene in scenes.items()}
+
+
 def _require_once(files: list[Source], table: Path) -> None:
-    first: dict[Path, Source] = {}
+    first: dict[tuple[Path, int | None], Source] = {}
     for source in files:
-        if (earlier := first.setdefault(source.path.resolve(), source)) is not source:
+        if (earlier := first.setdefault((source.path.resolve(), source.scene), source)) is not source:
             how = "again" if earlier.label == source.label else "under another label"
             raise CohortError(
                 f"{table}, line {source.line}: the file of line {earlier.line} is listed {how}; remove one."
@@ -92,7 +102,7 @@ def _require_once(files: list[Source], table: Path) -> None:
 
 def _is_patch(path: Path) -> bool | None:
     """Tell whether a file is a patch. For a picture that cannot be opened, return None."""
-    if path.suffix.lower() not in PICTURE_SUFFIXES + TIFF_SUFFIXES:
+    if path.suffix.lower() not in PICTURE_SUFFIXES + TIFF_SUFFIXES or not path.is_file():
         return False
     try:
         with open_picture(path) as picture:

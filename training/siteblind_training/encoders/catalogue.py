@@ -105,6 +105,8 @@ ALIASES = {"titan": "conch-v1.5", "prov-gigapath": "gigapath", "midnight-12k": "
 
 def catalogued(name: str) -> EncoderSpec | None:
     """Find an encoder by its name, alias or hub repository, whatever the case and punctuation."""
+    if name.startswith((".", "/", "~")) or name.endswith("/"):  # A path, whatever its last part is called.
+        return None
     names = {**{spec.repository: spec.name for spec in reversed(SPECS)}, **{key: key for key in ENCODERS}, **ALIASES}
     return next((ENCODERS[found] for key, found in names.items() if _letters(key) == _letters(name)), None)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from siteblind._util.files import file_sha256
+from siteblind._util.files import file_sha256, short_digest
 from siteblind.errors import ModelError
 from siteblind.model.card import EncoderCard
 from siteblind_training.encoders.catalogue import REVISIONS, catalogued
@@ -25,6 +25,15 @@ class Encoder:
     weights: Path
     weights_sha256: str
 
+    @property
+    def config_id(self) -> str | None:
+        """A catalogued encoder has none, because its name says everything."""
+        if catalogued(self.spec.name):
+            return None
+        spec = self.spec
+        layers = read_json(self.store.require("config.json")) if spec.layout == "transformers" else spec.arguments
+        return short_digest(spec.architecture, json.dumps(layers, sort_keys=True), spec.input_px, spec.normalisation)
+
     def copy_to(self, folder: Path) -> None:
         """Copy the weights, and whatever else it takes to load the encoder, into a new folder."""
         folder.mkdir()
@@ -36,8 +45,10 @@ class Encoder:
 def find_encoder(name: str, folder: Path | None = None) -> Encoder:
     """Find an encoder's files and hash its weights. If `folder` is given, it takes the place of the hub."""
     spec = catalogued(name)
-    if spec is None and Path(name).is_dir():
-        name, folder = LOCAL + Path(name).resolve().name, Path(name)
+    if spec is None and (path := Path(name).expanduser()).is_dir():
+        name, folder = LOCAL + path.resolve().name, path
+    elif spec is None and name.startswith((".", "/", "~")):
+        raise ModelError(f"There is no folder {name}; check the path, or see `siteblind encoders` for names.")
     if (folder and not folder.is_dir()) or (name.startswith(LOCAL) and not folder):
         raise ModelError(f"The files of {name} are not at hand; give the folder that holds them as `weights=`.")
     store = Store(
@@ -56,6 +67,8 @@ def encoder_of(card: EncoderCard, folder: Path | None = None) -> Encoder:
     encoder = find_encoder(card.name, folder)
     if encoder.weights_sha256 != card.weights_sha256:
         raise ModelError(f"The model was trained on other weights of {card.name}; give them to `export` as `weights=`.")
+    if card.input_px != encoder.spec.input_px or card.config_id not in (None, encoder.config_id):
+        raise ModelError(f"The model was trained on another configuration of {card.name}; give that as `weights=`.")
     return encoder
 
 

@@ -50,10 +50,10 @@ class Store:
 
     def weights(self, preferred: str, gated: bool = False) -> Path:
         try:
-            # In a folder, safetensors come first: they hold nothing but numbers.
-            return self.require(
-                *dict.fromkeys([WEIGHT_FILES[0] if self.folder else preferred, preferred, *WEIGHT_FILES])
-            )
+            # In a folder, safetensors come first, as they hold nothing but numbers. But beside a file with a name of
+            # its own, they are another model's: TITAN's folder has its slide model and the tile encoder.
+            first = WEIGHT_FILES[0] if self.folder and preferred in WEIGHT_FILES else preferred
+            return self.require(*dict.fromkeys([first, preferred, *WEIGHT_FILES]))
         except ModelError as error:
             if gated and not self.folder:
                 raise ModelError(self._how_to_get_access()) from error

@@ -10,7 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from siteblind._util.files import cache_root, cached_folder, short_digest
+from siteblind._util.cache import cached_folder, whole_cached_folder
+from siteblind._util.files import short_digest
 from siteblind.errors import ModelError
 from siteblind.model.card import EncoderCard
 from siteblind.triton import contract
@@ -49,29 +50,27 @@ def export_backbone(name: str, weights: Path | None = None) -> ExportedBackbone:
 
 def backbone_of(card: EncoderCard, weights: Path | None = None) -> ExportedBackbone:
     """Return the graph that a model was trained on. A cached one needs neither the weights nor PyTorch."""
-    graph = cache_root() / "backbones" / _key(card.name, card.weights_sha256) / contract.GRAPH_FILE
-    if graph.exists():
-        return ExportedBackbone(card, graph)
+    if folder := whole_cached_folder("backbones", _key(card.name, card.weights_sha256, card.config_id)):
+        return ExportedBackbone(card, folder / contract.GRAPH_FILE)
     from siteblind_training.encoders.lookup import encoder_of
 
     return _exported(encoder_of(card, weights))
 
 
-def _key(name: str, weights_sha256: str) -> str:
-    return short_digest(GRAPH_REVISION, name, weights_sha256)
+def _key(name: str, weights_sha256: str, config_id: str | None) -> str:
+    return short_digest(GRAPH_REVISION, name, weights_sha256, *filter(None, [config_id]))
 
 
 def _exported(encoder: "Encoder") -> ExportedBackbone:
-    folder = cached_folder(
-        "backbones", _key(encoder.spec.name, encoder.weights_sha256), lambda to: _export(encoder, to)
-    )
+    key = _key(encoder.spec.name, encoder.weights_sha256, encoder.config_id)
+    folder = cached_folder("backbones", key, partial(_export, encoder))
     if not (link := folder / contract.WEIGHTS_FOLDER).is_dir():  # It is new, or the weights have moved.
         with suppress(OSError):  # Another process was quicker, or the cache is read-only.
             link.unlink(missing_ok=True)
             link.symlink_to(encoder.weights.absolute().parent)
-    return ExportedBackbone(
-        EncoderCard.parse((folder / CARD_FILE).read_bytes(), folder, ModelError), folder / contract.GRAPH_FILE
-    )
+    card = EncoderCard.parse((folder / CARD_FILE).read_bytes(), folder, ModelError)
+    stated = {"normalisation": encoder.spec.normalisation, "config_id": encoder.config_id}
+    return ExportedBackbone(EncoderCard.model_validate(card.model_dump() | stated), folder / contract.GRAPH_FILE)
 
 
 def _export(encoder: "Encoder", folder: Path) -> None:

@@ -4,7 +4,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from siteblind._util.files import cached_folder, short_digest
+from siteblind._util.cache import cached_folder
+from siteblind._util.files import short_digest
 from siteblind.errors import ModelError
 from siteblind.model.card import EncoderCard, ModelCard
 from siteblind.triton import contract

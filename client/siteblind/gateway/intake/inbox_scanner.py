@@ -13,6 +13,8 @@ from siteblind.gateway.jobs.state import DAY_S
 from siteblind.slides.dicom.headers import read_header
 
 INBOX_RECHECK_S = 60
+LATE_PARTS_S = 7200
+"""A scored slide that may lack a part is kept this long. A part that comes later still is reported as a failure."""
 
 
 class InboxScanner:
@@ -34,7 +36,8 @@ class InboxScanner:
             waiting += decision in (None, Decision.WAITING)
             unexamined_s = max(unexamined_s, 0 if decision else age)
             is_expired = decision == Decision.UNSCORED and age >= self._config.retention.unscored_days * DAY_S
-            for instance in instances if decision == Decision.ANSWERED or is_expired else ():
+            is_done = decision == Decision.ANSWERED and (age >= LATE_PARTS_S or not self._planner.may_grow(series))
+            for instance in instances if is_done or is_expired else ():
                 instance.remove()
         self.waiting, self.unexamined_s = waiting, unexamined_s
 

@@ -35,7 +35,8 @@ class JobScorer:
         header = read_header(series.files[0]) if isinstance(series, ReceivedSeries) else series.headers[0]
         result = self._result(retried, self._models[request.model], request, series)
         with metrics.STAGES.labels("write").time():
-            objects = result_objects(header, result, request.enlargement, self._config.pacs[request.pacs].objects)
+            kinds = self._config.pacs[request.pacs].objects
+            objects = result_objects(header, result, request.enlargement, kinds, request.revision)
             retried(lambda: self._keep(job, result, objects))
         count_slide(record := result.record, request.site)
         return Outcome(

@@ -1,10 +1,21 @@
 """Tells from a series' headers whether what the model needs has arrived."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 from siteblind.model.card import Tiling
-from siteblind.slides.dicom.headers import INCOMPLETE, NO_VOLUME, images, is_complete, is_volume, scale_of
+from siteblind.slides.dicom.headers import (
+    INCOMPLETE,
+    NO_VOLUME,
+    images,
+    is_complete,
+    is_open_ended,
+    is_volume,
+    may_grow,
+    scale_of,
+    size_of,
+)
 from siteblind.slides.slide import LEVEL_TOLERANCE
 from siteblind.tiler.grid import MAX_ENLARGEMENT
 
@@ -40,15 +51,20 @@ def usable_levels(headers: list[Any], tiling: Tiling, is_overdue: bool) -> Level
     return Levels(instances, None, INCOMPLETE if is_partial else None) if is_overdue else None
 
 
-def _is_whole(parts: list[Any], is_overdue: bool) -> bool:
-    first = parts[0]
-    # Nothing tells the last part of such a concatenation but that no other follows.
-    is_open_ended = (
-        "ConcatenationUID" in first
-        and not first.get("InConcatenationTotalNumber")
-        and first.get("DimensionOrganizationType") != "TILED_FULL"
+def open_levels(headers: list[Any]) -> tuple[int, ...]:
+    """Return the widths of the levels that more instances could add to, as sparse ones and stacks of planes allow."""
+    by_width = defaultdict(list)
+    for header in filter(is_volume, headers):
+        by_width[size_of(header)[0]].append(header)
+    return tuple(
+        width
+        for width, level in by_width.items()
+        if level[0].get("Rows") and level[0].get("Columns") and may_grow(level)
     )
+
+
+def _is_whole(parts: list[Any], is_overdue: bool) -> bool:
     try:
-        return is_complete(parts) and (is_overdue or not is_open_ended)
+        return is_complete(parts) and (is_overdue or not is_open_ended(parts))
     except (AttributeError, TypeError, ValueError, ZeroDivisionError):
         return False

@@ -7,11 +7,12 @@ from typing import Any, Literal
 
 from siteblind._util.files import short_digest
 from siteblind.gateway.config import Config
-from siteblind.gateway.jobs.levels import usable_levels
+from siteblind.gateway.jobs.levels import open_levels, usable_levels
 from siteblind.gateway.jobs.model_client import ModelClient
 from siteblind.gateway.jobs.queue import Job, JobQueue, Request
 from siteblind.gateway.jobs.routing import route
 from siteblind.scoring.scorer import card_and_tiling
+from siteblind.slides.dicom.headers import INCOMPLETE, is_volume, size_of
 from siteblind.status import JobState
 
 
@@ -63,6 +64,10 @@ class Planner:
         self._jobs.submit(decision, len(history) + 1)
         return Decision.QUEUED
 
+    def may_grow(self, series: str) -> bool:
+        """Tell whether a further instance could change the series' score, for which the others would be needed."""
+        return any(job.request.open_levels for job in self._jobs.history(series)[-1:])
+
     def _decide(self, seen: FoundSeries, stamp: str, answered: list[Job]) -> Request | Decision:
         if not (headers := seen.headers()):
             return Decision.UNSCORED
@@ -77,6 +82,12 @@ class Planner:
             return Decision.ANSWERED if answered else request
         card, tiling = card_and_tiling(self._models[rule.model].version())
         own = [job for job in answered if job.outcome and job.outcome.model_id == card.identity.id]
+        last = own[-1].request if own else request
+        if any(_adds_to(last, header) for header in headers):  # The earlier score was of a part of the slide.
+            request, own, answered = request.model_copy(update={"revision": last.revision + 1}), [], []
+            if not set(last.instances) <= {header.SOPInstanceUID for header in headers}:
+                partial = {"model": rule.model, "instances": (str(headers[-1].SOPInstanceUID),), "fault": INCOMPLETE}
+                return request.model_copy(update=partial) if seen.is_overdue else Decision.WAITING
         best = min((job.request.enlargement or 1 for job in own), default=None)
         if best == 1:
             return Decision.ANSWERED
@@ -85,7 +96,8 @@ class Planner:
         # What trickles in after a score, such as the label, must not follow it with a failure.
         if (answered and levels.enlargement is None) or (best and levels.enlargement and levels.enlargement >= best):
             return Decision.ANSWERED
-        found = {"instances": tuple(map(str, levels.instances)), "enlargement": levels.enlargement}
+        found: dict[str, object] = {"instances": tuple(map(str, levels.instances)), "enlargement": levels.enlargement}
+        found["open_levels"] = open_levels([header for header in headers if header.SOPInstanceUID in levels.instances])
         return request.model_copy(update={"model": rule.model, "fault": levels.fault, **found})
 
     def _is_outdated(self, job: Job) -> bool:
@@ -93,6 +105,12 @@ class Planner:
             return False
         model = self._models.get(job.request.model or "")
         return model is None or model.id() not in (None, job.outcome.model_id)
+
+
+def _adds_to(scored: Request, header: Any) -> bool:
+    return (
+        is_volume(header) and size_of(header)[0] in scored.open_levels and header.SOPInstanceUID not in scored.instances
+    )
 
 
 def _decision_of(job: Job) -> Decision:

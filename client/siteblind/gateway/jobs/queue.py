@@ -41,6 +41,10 @@ class Request(Document):
     instances: tuple[str, ...] = ()
     enlargement: float | None = None
     fault: str | None = None
+    open_levels: tuple[int, ...] = ()
+    """These are the widths of the levels to which a later instance could add frames."""
+    revision: int = 0
+    """This counts the earlier scores of the slide that were made before all of its frames had arrived."""
 
 
 class Outcome(Document):

@@ -30,6 +30,7 @@ class ReportContext:
     """This is the header of the finest level that was read."""
     record: SlideRecord
     enlargement: float | None
+    revision: int = 0
 
     def __post_init__(self) -> None:
         self.header.decode()  # Its text is to be written in another character set.
@@ -43,6 +44,7 @@ class ReportContext:
             record.status,
             record.error,
             float(self.enlargement or 1),
+            *([self.revision] if self.revision else []),
         )
         return derived_uid("|".join(map(str, (*key, purpose))))
 

@@ -20,18 +20,17 @@ UNPLACED = "The slide does not state validly where it lies in its frame of refer
 
 
 def result_objects(
-    header: Any, result: SlideResult, enlargement: float | None, kinds: Collection[str]
+    header: Any, result: SlideResult, enlargement: float | None, kinds: Collection[str], revision: int = 0
 ) -> dict[str, Dataset]:
     """Build the wanted kinds of object. An unscored slide gets only its report, or else a picture that says so."""
-    context = ReportContext(header, result.record, enlargement)
+    context = ReportContext(header, result.record, enlargement, revision)
     if not isinstance(result, ScoredResult):
         if "report" in kinds:
             return {"report": report(context, None, None)}
         return {"picture": picture(context, notice_page(result.record))}
     geometry, tiles, objects = result.record.geometry, result.tiles, dict[str, Dataset]()
     comment = NO_ORIGIN if supply_origin(header) else None
-    (left, top), (right, bottom) = tiles.coords.min(axis=0), tiles.coords.max(axis=0)
-    right, bottom = right + geometry.tile_width, bottom + geometry.tile_height
+    (left, top), (right, bottom) = tiles.coords.min(axis=0), (tiles.coords + geometry.extents(tiles.coords)).max(axis=0)
     outline = _placed(header, np.array([[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]))
     if "picture" in kinds:
         objects["picture"] = picture(context, heatmap_page(result))

@@ -14,14 +14,19 @@ FRAME_PX = 256
 
 
 def segmentation(context: ReportContext, geometry: Geometry, tiles: TileResults) -> hd.seg.Segmentation:
-    """Build the segmentation. Where nothing was scored, every class is 0."""
-    source, size = context.source, np.array([geometry.tile_width, geometry.tile_height])
-    columns, rows = ((geometry.width, geometry.height) // size).tolist()
-    grid = np.zeros((1, rows, columns, tiles.probabilities.shape[1]), np.float32)
-    column, row = (tiles.coords // size).T
-    grid[0, row, column] = tiles.probabilities.clip(0, 1)
+    """Build the segmentation. Where nothing was scored, every class is 0.
+
+    If some tiles lie between the lines of the grid, each tile gets four pixels.
+    """
+    source, size = context.source, np.array([geometry.tile_width, geometry.tile_height], float)
+    grid = geometry.painted(tiles.coords, tiles.probabilities.clip(0, 1).astype(np.float32))[None]
+    if (tiles.coords % size).any():
+        size /= 2
+    else:
+        grid = grid[:, ::2, ::2]
+    _, rows, columns, _ = grid.shape
     measures = source.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0]
-    spacing = (geometry.tile_height * geometry.mpp_y / 1000, geometry.tile_width * geometry.mpp_x / 1000)
+    spacing = (size[1] * geometry.mpp_y / 1000, size[0] * geometry.mpp_x / 1000)
     first_centre = in_millimetres(source, size[None] / 2)[0].tolist()
     dataset = hd.seg.Segmentation(
         source_images=[source],

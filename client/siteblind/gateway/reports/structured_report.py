@@ -60,6 +60,7 @@ def _measurements(record: SlideRecord) -> list[sr.Measurement]:
         *(sr.Measurement(class_code("P", name, f"Probability of {name}"), value, NO_UNITS) for name, value in scores),
         *(sr.Measurement(class_code("A", name, f"Area of {name}"), value, SQUARE_MM) for name, value in areas),
         sr.Measurement(own_code("TILES", "Tiles scored"), record.tiles, NO_UNITS),
+        sr.Measurement(own_code("TISSUE", "Share of the tissue scored"), record.tissue_scored or 0, NO_UNITS),
         sr.Measurement(own_code("DAMAGED", "Tiles left out as damaged"), record.dropped.get("damaged", 0), NO_UNITS),
         sr.Measurement(
             own_code("UNFAMILIARITY", "Distance from training data, over threshold"), record.unfamiliarity, NO_UNITS

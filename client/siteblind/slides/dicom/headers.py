@@ -32,26 +32,57 @@ def scale_of(header: Any) -> Scale | None:
     return scale if all(scale) else None
 
 
-def image_of(header: Any) -> str:
-    """Return the UID of the image that an instance belongs to. The parts of a concatenation are one image."""
-    return str(header.get("ConcatenationUID") or header.SOPInstanceUID)
+def size_of(header: Any) -> tuple[int, int]:
+    return int(header.get("TotalPixelMatrixColumns") or 0), int(header.get("TotalPixelMatrixRows") or 0)
+
+
+def tile_count(header: Any) -> int:
+    """Return how many frames it takes to cover one focal plane."""
+    width, height = size_of(header)
+    return int(-(-width // header.Columns) * -(-height // header.Rows))
+
+
+def frame_count(parts: Iterable[Any]) -> int:
+    return sum(int(part.get("NumberOfFrames") or 1) for part in parts)
+
+
+def is_full(header: Any) -> bool:
+    """Tell whether the frames cover the image in a fixed order. Otherwise each states its own position."""
+    return bool(header.get("DimensionOrganizationType") == "TILED_FULL")
 
 
 def images(headers: Iterable[Any]) -> list[list[Any]]:
-    """Group the headers by image, with each part once and in order."""
-    found: dict[str, dict[int, Any]] = defaultdict(dict)
+    """Group the headers by image, with each part of a concatenation once and in order."""
+    found: dict[object, dict[int, Any]] = defaultdict(dict)
     for header in headers:
-        found[image_of(header)][header.get("InConcatenationNumber", 1)] = header
+        number = header.get("InConcatenationNumber")
+        image = (header.get("ConcatenationUID"), size_of(header)) if number else header.SOPInstanceUID
+        found[image][number or 1] = header
     return [[parts[number] for number in sorted(parts)] for parts in found.values()]
 
 
 def is_complete(parts: list[Any]) -> bool:
     """Tell whether an image has all its parts. The frames of a missing part would pass for unscanned glass."""
-    first = parts[0]
-    if len(parts) != max(parts[-1].get("InConcatenationNumber", 1), first.get("InConcatenationTotalNumber") or 0):
+    first, frames = parts[0], frame_count(parts)
+    if len(parts) != max(parts[-1].get("InConcatenationNumber") or 1, first.get("InConcatenationTotalNumber") or 0):
         return False
-    if first.get("DimensionOrganizationType") != "TILED_FULL":
+    if not is_full(first):
         return True
-    tiles = -(-first.TotalPixelMatrixColumns // first.Columns) * -(-first.TotalPixelMatrixRows // first.Rows)
-    frames = sum(int(part.get("NumberOfFrames", 1)) for part in parts)
-    return bool(frames >= tiles * first.get("TotalPixelMatrixFocalPlanes", 1))
+    # With a file for each focal plane, some writers count the planes of all the files in each.
+    is_one_plane = not first.get("InConcatenationNumber") and frames == tile_count(first)
+    return is_one_plane or frames >= tile_count(first) * _plane_count(first)
+
+
+def is_open_ended(parts: list[Any]) -> bool:
+    """Tell whether this is a concatenation of which nothing shows that no further part follows."""
+    return bool(parts[0].get("InConcatenationNumber")) and may_grow(parts)
+
+
+def may_grow(level: list[Any]) -> bool:
+    """Tell whether more instances could add frames to those of one level."""
+    first = level[0]
+    return not first.get("InConcatenationTotalNumber") and frame_count(level) < tile_count(first) * _plane_count(first)
+
+
+def _plane_count(header: Any) -> int:
+    return int(header.get("TotalPixelMatrixFocalPlanes") or 1)

@@ -1,5 +1,6 @@
 """Sorts the DICOM files of a folder into slides, one for each series."""
 
+import os
 from collections import defaultdict
 from functools import lru_cache
 from pathlib import Path
@@ -16,6 +17,8 @@ OTHER_OBJECT = "other"
 
 def is_dicom(path: Path) -> bool:
     """Look at the content too, because a PACS exports files without an extension, or with a UID for a name."""
+    if not os.path.isfile(path):  # Opening a named pipe would wait for ever.
+        return False
     if path.suffix.lower() in (".dcm", ".dicom"):
         return True
     try:
@@ -29,7 +32,7 @@ def series_in(folder: Path) -> dict[str, list[Path]]:
     """Return the files of each whole-slide series, and under `UNREADABLE` those whose series cannot be told."""
     groups = defaultdict(list)
     for path in sorted(folder.iterdir()):
-        if not path.name.startswith(".") and path.is_file() and is_dicom(path):
+        if not path.name.startswith(".") and is_dicom(path):
             groups[_series_of(path, path.stat().st_mtime_ns, path.stat().st_size)].append(path)
     return {series: files for series, files in groups.items() if series != OTHER_OBJECT}
 

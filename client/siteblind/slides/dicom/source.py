@@ -1,28 +1,31 @@
-"""DICOM whole-slide images through wsidicom, from files or from a PACS. Labels and overviews are never opened."""
+"""DICOM whole-slide images, from files or from a PACS. Labels and overviews are never opened."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from wsidicom.file import WsiDicomFileSource
-
 from siteblind.errors import SlideError
 from siteblind.slides.dicom import headers as dicom_headers
+from siteblind.slides.dicom.file_frames import FileFrames
+from siteblind.slides.dicom.frame_table import Frames
 from siteblind.slides.dicom.location import WebSeries
 from siteblind.slides.dicom.pyramid import stored_levels
 from siteblind.slides.dicom.web_frames import WebFrames
-from siteblind.slides.source import NOT_BRIGHTFIELD, TRUNCATED, Box, Metadata, decoding
+from siteblind.slides.source import NOT_BRIGHTFIELD, Box, Metadata, decoding
 from siteblind.slides.stored_tiles import Pyramid
 from siteblind.types import Pixels
 
 
 class _DicomSource:
-    def __init__(self, base: Any, readers: list[Any], path: Path | None) -> None:
+    def __init__(self, base: Any, instances: list[Frames], path: Path | None) -> None:
         self._optics = base.OpticalPathSequence[0]
-        stored, plane, planes = stored_levels(readers, base.TotalPixelMatrixColumns)
+        stored, planes = stored_levels(instances, base)
         self._pyramid, power = Pyramid(path, stored), float(self._optics.get("ObjectiveLensPower") or 0)
         self.levels = self._pyramid.levels
-        self.metadata = Metadata(dicom_headers.scale_of(base), power or None, focal_plane=plane, focal_planes=planes)
+        self.metadata = Metadata(
+            dicom_headers.scale_of(base), power or None, focal_plane=planes // 2, focal_planes=planes
+        )
 
     def read(self, level: int, box: Box) -> Pixels:
         return self._pyramid.read(level, box)
@@ -34,14 +37,12 @@ class _DicomSource:
 
 class DicomFileSource(_DicomSource):
     def __init__(self, files: Sequence[Path]) -> None:
-        with decoding(path := next(iter(files), None)):
+        with decoding(path := next(iter(files), None)), ExitStack() as opened:
             headers = {file: dicom_headers.read_header(file) for file in files}
             volumes = [file for file, header in headers.items() if dicom_headers.is_volume(header)]
             base = _checked_base([headers[file] for file in volumes])
-            self._opened = WsiDicomFileSource.open(volumes)
-            for reader in self._opened.readers:
-                _require_last_frame(reader)
-            super().__init__(base, self._opened.readers, path)
+            super().__init__(base, [FileFrames(opened.enter_context(file.open("rb"))) for file in volumes], path)
+            self._opened = opened.pop_all()
 
     def close(self) -> None:
         self._opened.close()
@@ -69,16 +70,9 @@ def _checked_base(headers: list[Any]) -> Any:
         raise SlideError(dicom_headers.NO_VOLUME)
     if not all(map(dicom_headers.is_complete, dicom_headers.images(headers))):
         raise SlideError(dicom_headers.INCOMPLETE)
-    base = max(headers, key=lambda header: header.TotalPixelMatrixColumns)
-    if base.SamplesPerPixel != 3 or base.BitsStored != 8:
+    base = max(headers, key=dicom_headers.size_of)
+    if base.SamplesPerPixel != 3:
         raise SlideError(NOT_BRIGHTFIELD)
+    if base.BitsAllocated != 8:
+        raise SlideError(f"It has {base.BitsAllocated} bits for each colour; export it with 8.")
     return base
-
-
-def _require_last_frame(reader: Any) -> None:
-    try:
-        last = reader.read_frame(reader.frame_offset + reader.frame_count - 1)
-    except Exception as error:
-        raise SlideError(TRUNCATED) from error
-    if not reader.transfer_syntax.is_encapsulated and len(last) < 3 * reader.dataset.tile_size.area:
-        raise SlideError(TRUNCATED)

@@ -6,8 +6,8 @@ from typing import Any
 
 from cachetools import LRUCache, cached
 from pydicom.uid import HTJ2K, JPEG2000, JPEGBaseline8Bit
-from wsidicom.instance import WsiDataset
 
+from siteblind.slides.dicom.headers import frame_count
 from siteblind.slides.dicom.location import WebSeries
 
 LIST_CHARACTERS = 14_000
@@ -18,16 +18,13 @@ KEPT_BYTES = 128 * 2**20
 
 
 class WebFrames:
-    """Reads an instance's frames from a PACS, with the same interface as wsidicom's reader of a file."""
-
     def __init__(self, series: WebSeries, header: Any) -> None:
-        self.dataset = WsiDataset(header)
-        self.frame_offset, self.frame_count = self.dataset.frame_offset, self.dataset.frame_count
+        self.header = header
         self._pacs, self._instance = series.pacs, (series.study, series.uid, str(header.SOPInstanceUID))
-        self.transfer_syntax = self._pacs.stored_syntax(*self._instance)
-        frame_bytes = 3 * header.Rows * header.Columns / (LOSSY_RATIO if self.transfer_syntax in LOSSY else 1)
+        self.syntax = self._pacs.stored_syntax(*self._instance)
+        frame_bytes = 3 * header.Rows * header.Columns / (LOSSY_RATIO if self.syntax in LOSSY else 1)
         self._per_request = min(
-            LIST_CHARACTERS // len(f"{self.frame_count},"), int(BYTES_PER_REQUEST / frame_bytes) or 1
+            LIST_CHARACTERS // len(f"{frame_count([header])},"), int(BYTES_PER_REQUEST / frame_bytes) or 1
         )
         self._requests, self._request_of = list[list[int]](), dict[int, int]()
         kept: LRUCache[Any, dict[int, bytes]] = LRUCache(KEPT_BYTES, _weight)
@@ -36,9 +33,8 @@ class WebFrames:
         )
 
     def expect(self, indices: Iterable[int]) -> None:
-        """These frames will be read, in about this order. Those of other parts are passed over."""
-        own = range(self.frame_offset, self.frame_offset + self.frame_count)
-        new = [index for index in indices if index in own and index not in self._request_of]
+        """These frames will be read, in about this order."""
+        new = [index for index in indices if index not in self._request_of]
         for start in range(0, len(new), self._per_request):
             self._requests.append(sorted(new[start : start + self._per_request]))
             self._request_of |= dict.fromkeys(self._requests[-1], len(self._requests) - 1)
@@ -47,8 +43,8 @@ class WebFrames:
         return (self._answer(self._request_of[index]) if index in self._request_of else self._fetch([index]))[index]
 
     def _fetch(self, indices: list[int]) -> dict[int, bytes]:
-        numbers = [index - self.frame_offset + 1 for index in indices]
-        return dict(zip(indices, self._pacs.frames(*self._instance, numbers, self.transfer_syntax), strict=True))
+        numbers = [index + 1 for index in indices]
+        return dict(zip(indices, self._pacs.frames(*self._instance, numbers, self.syntax), strict=True))
 
 
 def _weight(frames: dict[int, bytes]) -> int:

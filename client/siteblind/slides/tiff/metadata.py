@@ -1,51 +1,37 @@
-"""The scale that a TIFF states: in Aperio's description, in OME-XML, or in its resolution tags."""
+"""The scale that a TIFF states outside OME-XML: in Aperio's or ImageJ's description, or in its resolution tags."""
 
 import re
-from xml.etree import ElementTree
+from typing import Any
 
 import tifffile
 
 from siteblind.slides.source import Metadata, Scale
+from siteblind.slides.tiff.ome import UM_PER_UNIT
 
-UM_PER_OME_UNIT = {"nm": 1e-3, "µm": 1.0, "μm": 1.0, "um": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6}
 UM_PER_TIFF_UNIT = {2: 25_400.0, 3: 10_000.0, 4: 1000.0, 5: 1.0}
 FINEST_PRINT_UM = 21.0
 """This is 1,200 dpi. A coarser resolution tag describes a screen or a printer, not the tissue."""
 
 
-def tiff_metadata(tiff: tifffile.TiffFile, series: int) -> Metadata:
-    page = tiff.series[series].keyframe
+def tiff_metadata(tiff: tifffile.TiffFile, page: Any) -> Metadata:
     if tiff.is_svs:
-        mpp, power = (_aperio_number(page.description, key) for key in ("MPP", "AppMag"))
-        return Metadata(Scale(mpp, mpp) if mpp else _tagged_scale(page), power)
-    if tiff.ome_metadata:
-        return _ome_metadata(ElementTree.fromstring(tiff.ome_metadata), series)
-    if (tiff.imagej_metadata or {}).get("unit") in ("micron", "um", "µm", "\\u00B5m"):
-        return Metadata(_per_unit(page, 1.0))
-    return Metadata(_tagged_scale(page))
+        mpp, power = (aperio_number(tiff.pages.first.description, key) for key in ("MPP", "AppMag"))
+        return Metadata(Scale(mpp, mpp) if mpp else _unless_printed(tagged_scale(page)), power)
+    if unit := UM_PER_UNIT.get(str((tiff.imagej_metadata or {}).get("unit")).lower()):
+        return Metadata(_unless_printed(tagged_scale(page, unit)))
+    return Metadata(_unless_printed(tagged_scale(page)))
 
 
-def _aperio_number(description: str, key: str) -> float | None:
-    found = re.search(rf"\|\s*{key}\s*=\s*(\d*[.,]?\d+(?:[eE][-+]?\d+)?)", description)
+def aperio_number(description: str, key: str) -> float | None:
+    found = re.search(rf"\|\s*{key}\s*=\s*([-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)?)", description)
     return float(found[1].replace(",", ".")) if found else None
 
 
-def _ome_metadata(ome: ElementTree.Element, series: int) -> Metadata:
-    pixels = ome.findall("{*}Image/{*}Pixels")[series]
-    x, y = (
-        float(pixels.get(f"PhysicalSize{axis}", 0))
-        * UM_PER_OME_UNIT.get(pixels.get(f"PhysicalSize{axis}Unit", "µm"), 0)
-        for axis in "XY"
-    )
-    powers = {objective.get("NominalMagnification", 0) for objective in ome.findall("{*}Instrument/{*}Objective")}
-    return Metadata(Scale(x, y) if x and y else None, float(powers.pop()) or None if len(powers) == 1 else None)
-
-
-def _tagged_scale(page: tifffile.TiffPage) -> Scale | None:
-    scale = _per_unit(page, UM_PER_TIFF_UNIT.get(page.resolutionunit, 0))
-    return scale if scale and max(scale) < FINEST_PRINT_UM else None
-
-
-def _per_unit(page: tifffile.TiffPage, unit_um: float) -> Scale | None:
-    x, y = page.resolution
+def tagged_scale(page: Any, unit_um: float | None = None) -> Scale | None:
+    """Return what the resolution tags state, in their own unit unless another is given."""
+    (x, y), unit_um = page.resolution, unit_um or UM_PER_TIFF_UNIT.get(page.resolutionunit)
     return Scale(unit_um / x, unit_um / y) if unit_um and x and y and "XResolution" in page.tags else None
+
+
+def _unless_printed(scale: Scale | None) -> Scale | None:
+    return scale if scale and max(scale) < FINEST_PRINT_UM else None

@@ -1,53 +1,60 @@
 """TIFF through tifffile: OME-TIFF, tiled and untiled TIFF, and Aperio slides."""
 
-import math
 import os
-import re
 import struct
-from functools import partial
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tifffile
-from PIL import Image
-from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG
 
 from siteblind.errors import SlideError
-from siteblind.slides.codecs.jpeg import decode_jpeg
-from siteblind.slides.codecs.jpeg2000 import decode_jpeg2000
-from siteblind.slides.source import NOT_BRIGHTFIELD, TRUNCATED, Box, DamageError, decoding, on_white
-from siteblind.slides.stored_tiles import Decoder, Pyramid, StoredLevel
-from siteblind.slides.tiff.metadata import tiff_metadata
+from siteblind.slides.source import TRUNCATED, Box, decoding, require_scene
+from siteblind.slides.stored_tiles import Pyramid, StoredLevel
+from siteblind.slides.tiff.images import Plane, TiffImage, declared_images
+from siteblind.slides.tiff.pages import stored_level, stored_tiles
+from siteblind.slides.tiff.scenes import find_scenes, scene_levels
 from siteblind.types import Pixels
-
-ASSOCIATED = re.compile(r"^(label|macro|overview|thumbnail|map)( image)?$", re.IGNORECASE)
-RAW_ROWS = 64
-JPEG2000 = (COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.APERIO_JP2000_RGB, COMPRESSION.JPEG2000)
 
 
 class TiffSource:
-    def __init__(self, path: Path) -> None:
-        with decoding(path):
-            self._tiff = tifffile.TiffFile(path)
-            _require_whole(self._tiff)
-            series = _main_series(self._tiff)
-            stacks = _plane_stacks(self._tiff, series)
-            plane = len(stacks[0]) // 2
-            pages = [stack[plane] for stack in stacks if len(stack) == len(stacks[0])]
-            file = self._tiff.filehandle.fileno()
-            self._pyramid = Pyramid(path, [_stored_level(page, pages[0], file) for page in pages])
-            self.metadata = tiff_metadata(self._tiff, series)._replace(focal_plane=plane, focal_planes=len(stacks[0]))
-        self.levels, self._profile = self._pyramid.levels, pages[0].keyframe.iccprofile
+    def __init__(self, path: Path, scene: int | None = None) -> None:
+        with decoding(path), ExitStack() as files:
+            _require_whole(tiff := files.enter_context(tifffile.TiffFile(path)))
+            descriptor = cache(lambda name: files.enter_context(Path(name).open("rb")).fileno())
+
+            def opened(plane: Plane) -> StoredLevel:
+                return stored_level(plane, [descriptor(page.parent.filehandle.path) for page in plane])
+
+            scenes = find_scenes(declared_images(tiff), tiff.is_ome, opened)
+            require_scene(scene, len(scenes))
+            image = scenes[(scene or 1) - 1]
+            self._pyramid = Pyramid(path, scene_levels(image, tiff.is_svs, opened))
+            self._bounds = _bounds(image, is_generic=not (tiff.is_svs or tiff.is_ome))
+            self._profile, self._files = image.layout.iccprofile, files.pop_all()
+        self.metadata = image.metadata._replace(scan_origin=self._bounds[:2])
+        self.levels = [
+            level._replace(
+                width=min(level.width, max(1, round(self._bounds.width / level.downsample))),
+                height=min(level.height, max(1, round(self._bounds.height / level.downsample))),
+            )
+            for level in self._pyramid.levels
+        ]
 
     def read(self, level: int, box: Box) -> Pixels:
+        if self._bounds.x or self._bounds.y:
+            whole = self._pyramid.levels[level]
+            x = min(box.x + round(self._bounds.x / whole.downsample), whole.width - box.width)
+            y = min(box.y + round(self._bounds.y / whole.downsample), whole.height - box.height)
+            box = box._replace(x=x, y=y)
         return self._pyramid.read(level, box)
 
     def icc_profile(self) -> bytes | None:
         return bytes(self._profile) if self._profile else None
 
     def close(self) -> None:
-        self._tiff.close()
+        self._files.close()
 
 
 def _require_whole(tiff: tifffile.TiffFile) -> None:
@@ -59,98 +66,12 @@ def _require_whole(tiff: tifffile.TiffFile) -> None:
         raise SlideError(TRUNCATED)
 
 
-def _main_series(tiff: tifffile.TiffFile) -> int:
-    """Find the largest image that is no label or overview, and refuse a file with a second scan."""
-    areas = {
-        index: series.keyframe.imagewidth * series.keyframe.imagelength
-        for index, series in enumerate(tiff.series)
-        if not ASSOCIATED.match(series.name or "") and not ASSOCIATED.match(series.keyframe.description.strip())
-    }
-    if not areas:
-        raise SlideError("It holds only a label or an overview; give the scan itself.")
-    main = max(areas, key=areas.__getitem__)
-    if tiff.is_ome and (scans := sum(area > 0.3 * areas[main] for area in areas.values())) > 1:
-        raise SlideError(f"It holds {scans} scans; export each to a file of its own.")
-    return main
-
-
-def _plane_stacks(tiff: tifffile.TiffFile, series: int) -> list[list[Any]]:
-    """Return the pages of each level, with the finest level first."""
-    if not tiff.is_svs:
-        return [list(level.pages) for level in tiff.series[series].levels]
-    tiled = [page for page in (each.aspage() for each in tiff.pages) if page.is_tiled]
-    shapes = sorted({page.shape for page in tiled}, reverse=True)
-    return [[page for page in tiled if page.shape == shape] for shape in shapes] or [[tiff.pages.first]]
-
-
-def _stored_level(page: Any, finest: Any, file: int) -> StoredLevel:
-    layout, offsets, sizes = page.keyframe, page.dataoffsets, page.databytecounts
-    reducing = _reducing_decoder(page)
-    is_colour = layout.photometric == PHOTOMETRIC.RGB or (layout.photometric == PHOTOMETRIC.YCBCR and reducing)
-    if not is_colour or layout.dtype != np.uint8 or layout.samplesperpixel not in (3, 4) or layout.imagedepth > 1:
-        raise SlideError(NOT_BRIGHTFIELD)
-    if max(map(sum, zip(offsets, sizes, strict=True))) > os.fstat(file).st_size:
-        raise SlideError(TRUNCATED)
-    if len(offsets) != math.prod(layout.chunked):
-        raise SlideError("Its stated size does not match the pixels that it holds; export it again.")
-    if layout.is_final and not layout.is_tiled and layout.planarconfig == PLANARCONFIG.CONTIG:
-        return _raw_level(layout, offsets[0], file)
-    width, height, decode_segment = layout.imagewidth, layout.imagelength, layout.decode
-    tile_width, tile_height = (layout.tilewidth, layout.tilelength) if layout.is_tiled else (width, layout.rowsperstrip)
-    columns = -(-width // tile_width)
-    per_sample = columns * -(-height // tile_height)
-
-    def decode(column: int, row: int, reduction: int) -> Pixels | None:
-        indices = range(row * columns + column, len(offsets), per_sample)  # Several where colours are stored apart.
-        if not sizes[indices[0]]:
-            _require_unscanned(finest, layout, column, row)
-            return None
-        parts = [os.pread(file, sizes[index], offsets[index]) for index in indices]
-        if reducing:
-            return reducing(parts[0], reduction)
-        planes = [decode_segment(*part, jpegtables=page.jpegtables)[0][0] for part in zip(parts, indices, strict=True)]
-        return _opaque(np.concatenate(planes, axis=2), layout)
-
-    return StoredLevel(width, height, tile_width, tile_height, reducing is not None, decode)
-
-
-def _require_unscanned(finest: Any, layout: Any, column: int, row: int) -> None:
-    """Some Aperio slides lack a tile of a coarse level over tissue, which must not pass for glass."""
-    base = finest.keyframe
-    if not (base.is_tiled and layout.is_tiled):
-        return
-    ratio, columns = base.imagewidth / layout.imagewidth, -(-base.imagewidth // base.tilewidth)
-    left, right = (
-        min(round(edge * layout.tilewidth * ratio / base.tilewidth), columns) for edge in (column, column + 1)
-    )
-    top, bottom = (round(edge * layout.tilelength * ratio / base.tilelength) for edge in (row, row + 1))
-    if any(any(finest.databytecounts[y * columns + left : y * columns + right]) for y in range(top, bottom)):
-        raise DamageError("A stored tile is missing; export the slide again.")
-
-
-def _reducing_decoder(page: Any) -> Decoder | None:
-    layout = page.keyframe
-    if layout.planarconfig != PLANARCONFIG.CONTIG or layout.samplesperpixel != 3:
-        return None
-    is_rgb = layout.photometric == PHOTOMETRIC.RGB
-    if layout.compression == COMPRESSION.JPEG:
-        return partial(decode_jpeg, is_rgb=is_rgb, tables=page.jpegtables)
-    if layout.compression in JPEG2000:  # Aperio states RGB for either kind.
-        return partial(decode_jpeg2000, is_ycbcr=not is_rgb or layout.compression == COMPRESSION.APERIO_JP2000_YCBC)
-    return None
-
-
-def _raw_level(layout: Any, offset: int, file: int) -> StoredLevel:
-    """Uncompressed rows can be read in any number, however large the file's own strips are."""
-    height, width, samples = layout.shape
-
-    def decode(column: int, row: int, reduction: int) -> Pixels:
-        size = min(RAW_ROWS, height - row * RAW_ROWS) * width * samples
-        data = os.pread(file, size, offset + row * RAW_ROWS * width * samples)
-        return _opaque(np.frombuffer(data, np.uint8).reshape(-1, width, samples), layout)
-
-    return StoredLevel(width, height, width, RAW_ROWS, False, decode)
-
-
-def _opaque(pixels: Pixels, layout: Any) -> Pixels:
-    return on_white(Image.fromarray(pixels)) if any(layout.extrasamples) else pixels[..., :3]
+def _bounds(image: TiffImage, is_generic: bool) -> Box:
+    """Return the scanned area. For a generic TIFF, OpenSlide and so QuPath take it to end with the stored tiles."""
+    layout = image.layout
+    if not (is_generic and layout.is_tiled and (present := stored_tiles(image.levels[0][0])).any()):
+        return Box(0, 0, layout.imagewidth, layout.imagelength)
+    rows, columns = (np.flatnonzero(present.any(axis=axis)).tolist() for axis in (1, 0))
+    left, top = columns[0] * layout.tilewidth, rows[0] * layout.tilelength
+    right = min((columns[-1] + 1) * layout.tilewidth, layout.imagewidth)
+    return Box(left, top, right - left, min((rows[-1] + 1) * layout.tilelength, layout.imagelength) - top)

@@ -7,7 +7,7 @@ import numpy as np
 import openvino
 from numpy.typing import NDArray
 
-from siteblind._util.files import cache_root
+from siteblind._util.cache import cache_root
 from siteblind.triton.contract import INT8_FILE, main_file
 from siteblind.types import Floats
 

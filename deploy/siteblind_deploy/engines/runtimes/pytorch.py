@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from siteblind._util.files import cache_root
+from siteblind._util.cache import cache_root
 from siteblind.triton import contract
 from siteblind.triton.repository import read_encoder_card
 from siteblind_deploy.engines.gpu_runner import GpuRunner

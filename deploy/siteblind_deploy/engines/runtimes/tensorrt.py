@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from siteblind._util.files import cached_folder, contents_digest, short_digest
+from siteblind._util.cache import cached_folder
+from siteblind._util.files import contents_digest, short_digest
 from siteblind.errors import ModelError
 from siteblind.triton import contract
 from siteblind_deploy.engines.gpu_runner import GpuRunner

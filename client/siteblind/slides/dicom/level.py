@@ -1,0 +1,80 @@
+"""Presents the frames of one focal plane of a DICOM level as stored tiles."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache, partial
+from itertools import product
+
+import numpy as np
+from pydicom.uid import JPEG2000TransferSyntaxes, JPEGBaseline8Bit
+
+from siteblind.errors import SlideError
+from siteblind.slides.codecs.jpeg import decode_jpeg
+from siteblind.slides.codecs.jpeg2000 import decode_jpeg2000
+from siteblind.slides.dicom.frame_table import Frames, FrameTable
+from siteblind.slides.dicom.headers import size_of
+from siteblind.slides.stored_tiles import Decoder, StoredLevel
+from siteblind.types import Pixels
+
+REDUCIBLE = (JPEGBaseline8Bit, *JPEG2000TransferSyntaxes)
+CACHED_BYTES = 128 * 2**20
+
+
+def stored_level(parts: list[Frames], table: FrameTable) -> StoredLevel:
+    size, sides = size_of(parts[0].header), {(part.header.Columns, part.header.Rows) for part in parts}
+    if len(sides) > 1:
+        raise SlideError("The instances of one level have frames of different sizes; export it again.")
+    (width, height), decoders = sides.pop(), list(map(_decoder, parts))
+    is_on_grid = not (table["x"] % width).any() and not (table["y"] % height).any()
+    over = _frames_over(table, width, height, is_on_grid)
+
+    def frame(part: int, index: int, reduction: int) -> Pixels:
+        return decoders[part](parts[part].read_frame(index), reduction)
+
+    def decode(column: int, row: int, reduction: int) -> Pixels | None:
+        return frame(*found[0][2:], reduction) if (found := over.get((column, row))) else None
+
+    def compose(column: int, row: int, reduction: int) -> Pixels | None:
+        """Frames may lie anywhere and overlap (PS3.3 C.7.6.17.3), so a tile is pieced together from them."""
+        canvas = np.full((3 * height, 3 * width, 3), 255, np.uint8)
+        for x, y, part, index in over.get((column, row), ()):
+            left, top = x - (column - 1) * width, y - (row - 1) * height
+            canvas[top : top + height, left : left + width] = cached_frame(part, index, 1)
+        return canvas[height:-height, width:-width].copy()
+
+    def expect(tiles: Iterable[tuple[int, int]]) -> None:
+        wanted = dict.fromkeys(each[2:] for tile in tiles for each in over.get(tile, ()))
+        for number, part in enumerate(parts):
+            part.expect(index for own, index in wanted if own == number)
+
+    cached_frame = lru_cache(max(4, CACHED_BYTES // (3 * width * height)))(frame)
+    can_reduce = is_on_grid and all(part.syntax in REDUCIBLE for part in parts)
+    return StoredLevel(*size, width, height, can_reduce, decode if is_on_grid else compose, expect)
+
+
+def _frames_over(
+    table: FrameTable, width: int, height: int, is_on_grid: bool
+) -> dict[tuple[int, int], list[tuple[int, int, int, int]]]:
+    """List, by the column and row of a tile, the x, y, instance and index of each frame that touches it."""
+    frames = table[["x", "y", "part", "index"]].tolist()
+    if is_on_grid:
+        return {(frame[0] // width, frame[1] // height): [frame] for frame in frames}
+    over = defaultdict(list)
+    for frame in frames:
+        for tile in product({frame[0] // width, -(-frame[0] // width)}, {frame[1] // height, -(-frame[1] // height)}):
+            over[tile].append(frame)
+    return over
+
+
+def _decoder(part: Frames) -> Decoder:
+    header, photometric = part.header, part.header.PhotometricInterpretation
+    if part.syntax == JPEGBaseline8Bit:
+        return partial(decode_jpeg, is_rgb=photometric == "RGB")
+    if part.syntax in JPEG2000TransferSyntaxes:
+        # Converters tag Aperio's YCbCr as YBR_ICT although the stream has no colour transform to undo it.
+        return partial(decode_jpeg2000, is_ycbcr=photometric.startswith("YBR"))
+    from wsidicom.codec import Codec  # Slow to import, and few slides need it.
+    from wsidicom.geometry import Size
+
+    codec = Codec.create(part.syntax, 3, 8, Size(header.Columns, header.Rows), photometric)
+    return lambda frame, _: np.asarray(codec.decoder.decode(frame))
