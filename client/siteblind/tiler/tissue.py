@@ -8,7 +8,7 @@ from siteblind.types import Floats, Mask, Pixels
 MIN_CHROMA = 7
 MIN_SHADE = 25
 """Something without colour, such as black ink or a coverslip's edge, must be this much darker than glass."""
-FINEST_UM, FAT_CELL_UM = 2.5, 120
+FINEST_UM, FAT_CELL_UM = 4, 120
 SPECK_UM2 = 400
 """Anything smaller is dust or a loose cell. Closing the gaps to it would take in the glass between."""
 
