@@ -23,6 +23,7 @@ benchmark: .venv/installed $(DEMO_SLIDE) $(PEER)/installed
 	$(BIN)/python -m benchmarks.whole_runs --lazyslide $(PEER)/bin/python
 	$(BIN)/python -m benchmarks.whole_runs --alone --side 49152
 	$(BIN)/python -m benchmarks.gateway
+	$(BIN)/python -m benchmarks.features
 
 endurance: .venv/installed $(DEMO_SLIDE)
 	$(BIN)/python -m benchmarks.faults

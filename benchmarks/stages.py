@@ -81,7 +81,9 @@ def transport(address: str) -> None:
     for name, folder in (("shared memory", shared_memory.FOLDER), ("gRPC alone", Path(os.devnull))):
         with mock.patch.object(shared_memory, "FOLDER", folder), closing(Connection(address)) as connection:
             seconds = best_seconds(
-                lambda c=connection: list(c.stream(contract.ENSEMBLE, repeat(tiles, 100), contract.ADAPTOR_OUTPUTS))
+                lambda c=connection: list(
+                    c.stream(contract.ENSEMBLE, repeat(tiles, 100), contract.ADAPTOR_OUTPUTS, site=0)
+                )
             )
         print(f"  {name:14} {100 * len(tiles) / seconds:6.0f}")
 

@@ -21,6 +21,9 @@ COHORT = "cohort"
 TILES = counter("siteblind_tiles", "Tiles of finished slides: scored, or the filter that dropped them", ["outcome"])
 SLIDES = counter("siteblind_slides", "Slides by outcome and sending site", ["outcome", "site"])
 UNFAMILIAR = counter("siteblind_unfamiliar_slides", "Scored slides unlike the training data", ["site"])
+SHIFT = gauge(
+    "siteblind_site_shift", "Shift of a site's latest slides, as a multiple of the threshold", ["site", "model"]
+)
 TENTHS, SECONDS = [step / 10 for step in range(1, 10)], [0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000, 3000]
 SCORES = histogram("siteblind_slide_score", "Slide probabilities", ["site", "model", "class"], buckets=TENTHS)
 STAGES = histogram("siteblind_stage_seconds", "Time that a slide spends in each stage", ["stage"], buckets=SECONDS)

@@ -89,6 +89,18 @@ tests:
           - exp_labels: {severity: warning, site: north}
             exp_annotations: {summary: Over a quarter of the last day's slides from north are unlike the training data.}
 
+  - name: one of two sites is shifted
+    interval: 5m
+    input_series:
+      - {series: 'siteblind_site_shift{site="north", model="m"}', values: 1.5x24}
+      - {series: 'siteblind_site_shift{site="south", model="m"}', values: 0.4x24}
+    alert_rule_test:
+      - alertname: SiteblindSiteShifted
+        eval_time: 1h
+        exp_alerts:
+          - exp_labels: {severity: warning, site: north, model: m}
+            exp_annotations: {summary: "The slides of north have shifted as a whole; run `siteblind adapt` for that site."}
+
   - name: the mean score moves from 0.2 to 0.6 at one site
     interval: 1h
     input_series:

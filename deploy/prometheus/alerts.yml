@@ -62,6 +62,13 @@ groups:
         annotations:
           summary: "Over a quarter of the last day's slides from {{ $labels.site }} are unlike the training data."
 
+      - alert: SiteblindSiteShifted
+        expr: max by (site, model) (siteblind_site_shift) > 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The slides of {{ $labels.site }} have shifted as a whole; run `siteblind adapt` for that site."
+
       - alert: SiteblindScoresDrifted
         expr: >-
           abs(

@@ -5,9 +5,9 @@ import pandas as pd
 
 from siteblind_training.adaptor.blind import BlindSettings
 from siteblind_training.adaptor.disease import DiseaseSettings
-from siteblind_training.adaptor.morphology import MorphologySettings
+from siteblind_training.adaptor.general import GeneralSettings
 
-QUICK = BlindSettings(disease=DiseaseSettings(steps=20), morphology=MorphologySettings(steps=10))
+QUICK = BlindSettings(disease=DiseaseSettings(steps=20), general=GeneralSettings(steps=10))
 
 
 def feature_cohort(sites=3, classes=2, patients=8, tiles=12, width=24, seed=0):

@@ -1,4 +1,4 @@
-"""A trained model on disk: `adaptor.onnx` and `card.json`."""
+"""A trained model on disk: `adaptor.onnx`, `card.json` and, for a model with profiles, `prior.npz`."""
 
 from pathlib import Path
 
@@ -8,13 +8,23 @@ from siteblind.model.card import ModelCard
 
 ADAPTOR_FILE = "adaptor.onnx"
 CARD_FILE = "card.json"
+PRIOR_FILE = "prior.npz"
 STARTER = Path(__file__).with_name("starter")
 
 
-def write_model(folder: Path, graph: bytes, card: ModelCard) -> None:
-    with atomic_files(folder / ADAPTOR_FILE, folder / CARD_FILE) as (graph_file, card_file):
-        graph_file.write_bytes(graph)
-        card_file.write_text(card.to_json(), encoding="utf-8")
+def write_model(folder: Path, graph: bytes, card: ModelCard, prior: bytes | None = None) -> None:
+    files = {ADAPTOR_FILE: graph, **({PRIOR_FILE: prior} if prior else {}), CARD_FILE: card.to_json().encode()}
+    with atomic_files(*(folder / name for name in files)) as staged:
+        for path, content in zip(staged, files.values(), strict=True):
+            path.write_bytes(content)
+
+
+def read_prior(folder: Path, card: ModelCard) -> bytes:
+    if card.prior_sha256 is None:
+        raise ModelError(f"Model {card.name} cannot take profiles; train it again with this release's default method.")
+    if not (folder / PRIOR_FILE).is_file() or file_sha256(folder / PRIOR_FILE) != card.prior_sha256:
+        raise ModelError(f"{folder} lacks the {PRIOR_FILE} that its card describes; copy the folder again.")
+    return (folder / PRIOR_FILE).read_bytes()
 
 
 def read_card(folder: Path) -> ModelCard:

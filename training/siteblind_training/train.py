@@ -3,52 +3,58 @@
 import hashlib
 import logging
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from torch import Tensor, nn
 
 from siteblind.errors import CohortError
-from siteblind.model.card import EncoderCard, Familiarity, ModelCard, Pooling, Tiling, TrainingCard, checked_tiling
+from siteblind.model.card import (
+    EncoderCard,
+    Familiarity,
+    HeldOut,
+    ModelCard,
+    Pooling,
+    ProfileCard,
+    Tiling,
+    TrainingCard,
+    checked_tiling,
+)
 from siteblind.slides.discovery import PICTURE_SUFFIXES
 from siteblind.triton import contract
-from siteblind_training.adaptor.blind import BlindSettings
+from siteblind_training.adaptor.blind import BlindAdaptor, BlindSettings, fit_general_path, fit_head
 from siteblind_training.adaptor.hardware import run_all
-from siteblind_training.adaptor.methods import Settings, fit_adaptor
+from siteblind_training.adaptor.methods import Settings
 from siteblind_training.adaptor.network import Adaptor
-from siteblind_training.adaptor.paper import PaperSettings
-from siteblind_training.audit.held_out import score_held_out
+from siteblind_training.adaptor.paper import PaperSettings, fit_paper
+from siteblind_training.adaptor.reduction import SAMPLE_ROWS
+from siteblind_training.adaptor.sites import Sites, fit_sites
+from siteblind_training.audit.held_out import score_blind, score_paper
 from siteblind_training.cohort.confounding import require_separable
 from siteblind_training.cohort.features import Features, open_features
 from siteblind_training.cohort.rows import Rows
+from siteblind_training.export.adaptor import adaptor_graph
 from siteblind_training.export.backbone import export_backbone
-from siteblind_training.export.graph import to_onnx
 from siteblind_training.heads.familiarity import Distance, fit_familiarity
 from siteblind_training.heads.pooling import fit_pooling
 from siteblind_training.model_folder import write_model
+from siteblind_training.profiles.profile import shift_of
 
 log = logging.getLogger(__name__)
 
 
-class ExportedAdaptor(nn.Module):
-    def __init__(self, adaptor: Adaptor, distance: Distance) -> None:
-        super().__init__()
-        self.adaptor, self.distance = adaptor, distance
-
-    def forward(self, features: Tensor) -> tuple[Tensor, ...]:
-        return *self.adaptor(features), self.distance(features)
-
-
 @dataclass(frozen=True)
 class Trained:
-    graph: bytes
-    width: int
+    adaptor: Adaptor
+    distance: Distance
     familiarity: Familiarity
+    held_out: HeldOut
     pooling: Pooling | None
+    profiles: list[ProfileCard] = field(default_factory=list)
+    prior: bytes | None = None
 
 
 @dataclass(frozen=True)
@@ -93,27 +99,33 @@ def _train_and_write(features: Features, out: Path, settings: Settings, about: M
     rows = Rows.of(features.cohort, features.values)
     require_separable(rows)
     out.mkdir(parents=True, exist_ok=True)  # Refuse a bad folder before the slow part.
-    log.info("Training on %s patients; on two cores that takes about a minute.", f"{rows.patients:,}")
-    jobs: list[Callable[[], Any]] = [partial(_train, rows, settings), partial(score_held_out, rows, settings)]
-    trained, (held_out, pooling) = run_all(jobs)
+    unlabelled = len(np.unique(rows.slide[rows.label < 0]))
+    log.info("Training on %s patients; %s slides have no label.", f"{rows.patients:,}", f"{unlabelled:,}")
+    trained = _train_paper(rows, settings) if isinstance(settings, PaperSettings) else _train_blind(rows, settings)
+    graph, widths = adaptor_graph(trained.adaptor, trained.distance, rows.features(slice(2)))
+    is_by_tile = rows.has_tile_labels or _are_single_patches(features.cohort)
     card = ModelCard(
+        format_version=2,
         name=about.name,
         notice=about.notice,
         # Makers count a model that is trained on their encoder's outputs as derived from it.
         licence=about.licence or (encoder.licence if encoder else None),
         classes=rows.classes,
         feature_width=rows.width,
-        embedding_width=trained.width,
-        adaptor_sha256=hashlib.sha256(trained.graph).hexdigest(),
+        embedding_width=widths[contract.EMBEDDING],
+        adaptor_sha256=hashlib.sha256(graph).hexdigest(),
         encoder=encoder,
         tiling=tiling,
-        labels="tile" if rows.has_tile_labels or _are_single_patches(features.cohort) else "slide",
-        pooling=trained.pooling or pooling,
+        labels=None if not rows.classes else "tile" if is_by_tile else "slide",
+        pooling=trained.pooling,
         familiarity=trained.familiarity,
         training=_training_card(rows.filtered(), settings),
-        held_out=held_out,
+        held_out=trained.held_out,
+        profiles=trained.profiles,
+        signature_width=widths.get(contract.SIGNATURE),
+        prior_sha256=hashlib.sha256(trained.prior).hexdigest() if trained.prior else None,
     )
-    write_model(out, trained.graph, card)
+    write_model(out, graph, card, trained.prior)
     return card
 
 
@@ -127,15 +139,37 @@ def _are_single_patches(cohort: pd.DataFrame) -> bool:
     )
 
 
-def _train(rows: Rows, settings: Settings) -> Trained:
-    fitted = fit_adaptor(rows.filtered(), settings)
-    distance, familiarity = fit_familiarity(rows, settings.seed)
-    example = rows.features(slice(2))
-    program = to_onnx(ExportedAdaptor(fitted.adaptor, distance), example, contract.FEATURES, contract.ADAPTOR_OUTPUTS)
-    width = fitted.adaptor(example)[0].shape[1]
-    # Serving sees every tile, so scores of filtered ones would calibrate it wrongly.
-    pooling = fit_pooling(*fitted.cross_fitted) if fitted.cross_fitted and rows.kept.all() else None
-    return Trained(program.model_proto.SerializeToString(), width, familiarity, pooling)
+def _train_paper(rows: Rows, settings: PaperSettings) -> Trained:
+    if (rows.label < 0).any():
+        raise CohortError("`method=paper` needs a label for every row; fill them in, or use the default method.")
+    jobs: list[Callable[[], Any]] = [
+        partial(fit_paper, rows.filtered(), settings),
+        partial(score_paper, rows, settings),
+    ]
+    fitted, (held_out, pooling) = run_all(jobs)
+    return Trained(fitted.adaptor, *fit_familiarity(rows, settings.seed), held_out, pooling)
+
+
+def _train_blind(rows: Rows, settings: BlindSettings) -> Trained:
+    rows = rows.thinned(settings.max_rows, settings.seed)
+    sites = fit_sites(rows, settings.width, settings.seed)
+    jobs: list[Callable[[], Any]] = [partial(each, rows, sites, settings) for each in (fit_general_path, _fit_heads)]
+    (general, _), (disease, distance, familiarity, held_out, pooling) = run_all(jobs)
+    profiles = [_profile_card(rows.subset(rows.site == site), sites) for site in sites.profiles]
+    adaptor = BlindAdaptor(sites, general, disease)
+    return Trained(adaptor, distance, familiarity, held_out, pooling, profiles, sites.prior.to_bytes())
+
+
+def _fit_heads(rows: Rows, sites: Sites, settings: BlindSettings) -> tuple[Any, ...]:
+    disease, cross_fitted = fit_head(rows, sites, settings) if rows.classes else (None, None)
+    pooling = None if cross_fitted is None else fit_pooling(rows.labelled(), cross_fitted)
+    return disease, *fit_familiarity(rows, settings.seed), score_blind(rows, cross_fitted, settings), pooling
+
+
+def _profile_card(rows: Rows, sites: Sites) -> ProfileCard:
+    sample = rows.thinned(SAMPLE_ROWS, 0)
+    shift = shift_of(sites.prior, sample.features().numpy(), sample.patient)
+    return ProfileCard(name=rows.sites[rows.site[0]], patients=rows.patients, adapted=False, shift=shift)
 
 
 def _training_card(rows: Rows, settings: Settings) -> TrainingCard:

@@ -36,7 +36,7 @@ def embed(
     """Turn a cohort of slides or patch images into features. A second run does only what is missing.
 
     Args:
-        cohort: CSV with the columns path, site and label, and optionally slide, patient, mpp and mask.
+        cohort: CSV with the columns path and site, and optionally label, slide, patient, mpp and mask.
         out: Folder for cohort.csv, features.npy and features.json.
         encoder: A name from `siteblind encoders` or timm, a hub repository, or a folder. With --server, its own.
         mpp: Micrometres per pixel of the files, for rows that state none.

@@ -23,6 +23,7 @@ def score(
     *,
     out: Path,
     model: Path | None = None,
+    site: str | None = None,
     mpp: Mpp = None,
     mask: Path | None = None,
     raw_features: bool = False,
@@ -35,18 +36,21 @@ def score(
         slides: Slide files, or folders to search.
         out: Folder for the results.
         model: Model folder to serve for this run. Without this or --server, the starter model.
+        site: The hospital that the slides come from, whose profile the model must have.
         mask: Where to score, in place of the tissue search: GeoJSON, a picture, or a folder with one for each slide.
         raw_features: Also store the encoder's features, which still carry the hospital.
         engine: Engine of the local server; by default the fastest that passes the parity gate.
     """
     from siteblind.scoring.folder_run import score_slides
+    from siteblind.scoring.scorer import ScoreOptions
     from siteblind_deploy.server.own_triton import OwnTriton
 
     if serving.server and (model or engine):
         raise SiteblindError("A running server has its own model and engine; give --server without those options.")
     settings = serving.settings(OwnTriton(model and model.absolute(), engine=engine))
+    options = ScoreOptions(mpp, mask, site=site, raw_features=raw_features)
     with serving.metrics(), progress_bars() as bar_for:
-        failures = score_slides(slides, out, settings, _Printer(bar_for), mpp, mask, raw_features)
+        failures = score_slides(slides, out, settings, _Printer(bar_for), options)
     console.print(f"Results: {out / 'index.html'}")
     if failures:
         sys.exit(1)
@@ -69,7 +73,7 @@ class _Printer:
 def _describe(record: "SlideRecord") -> str:
     flag = "".join(f"; {fault}: {count:,}" for fault, count in record.dropped.items())
     if record.status == Status.SCORED:
-        scores = ", ".join(f"{name} {value:.3f}" for name, value in record.probabilities.items())
+        scores = ", ".join(f"{name} {value:.3f}" for name, value in record.probabilities.items()) or "embedded"
         flag += "; unlike the model's training data" if record.unfamiliar else ""
         coverage = f", with {record.coverage}" if record.coverage else ""
         return f"{record.name}: {scores} (tiles: {record.tiles:,}{coverage}{flag})"

@@ -29,9 +29,9 @@ def train(
 
     Args:
         features: NumPy file with one row for each row of the cohort, or a folder of TRIDENT, CLAM or STAMP files.
-        out: Folder for adaptor.onnx and card.json.
+        out: Folder for the model.
         method: How to remove the hospital: our method, or the paper's recipe exactly.
-        width: Columns of the embedding; by default 30 more than there are classes. Wider keeps more, and leaks more.
+        width: Columns of the embedding; by default 48. Wider keeps more, and leaks more.
         steps: Steps of adversarial training.
         seed: Seed of all randomness.
         name: The model's name in results; by default the folder's.
@@ -46,10 +46,12 @@ def train(
 
     about = ModelDescription(name or out.resolve().name, notice, licence, encoder, weights, tile_px, tile_mpp)
     card = train_model(cohort, features, out, choose_settings(method, width, steps, seed), about)
-    console.print(f"Wrote {out}, a model of {', '.join(card.classes)}.")
+    console.print(
+        f"Wrote {out}, a model of {', '.join(card.classes) or 'embeddings alone'}, with {len(card.profiles)} profiles."
+    )
     held_out = card.held_out
     for what, raw, ours in (
-        ("Hospital", held_out.site_auc_raw, held_out.site_auc),
+        ("With profiles, hospital" if card.profiles else "Hospital", held_out.site_auc_raw, held_out.site_auc),
         ("Disease", held_out.disease_auc_raw, held_out.disease_auc),
     ):
         if raw is not None and ours is not None:

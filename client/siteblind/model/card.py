@@ -1,13 +1,18 @@
 """The model card: everything that serving must repeat from training."""
 
+import unicodedata
 from typing import Literal, TypeAlias
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from siteblind._util.documents import Document
 from siteblind._util.files import short_digest
-from siteblind.errors import SiteblindError
+from siteblind.errors import ModelError, SiteblindError
 from siteblind.model.choices import Colour, Stain
+
+
+def _plain(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def _is_absent(value: object) -> bool:
@@ -73,14 +78,23 @@ class Familiarity(Document):
 
 
 class HeldOut(Document):
-    """Figures on patients who were left out of a second training. A figure is None if they were too few."""
+    """Figures on patients who were left out. A figure is None if they were too few, or there were no labels."""
 
     patients: int
     site_auc_raw: float | None
     site_auc: float | None
-    """This is the AUC of the strongest fresh probe, within each class. Chance is 0.5."""
+    """This is the AUC of the strongest fresh probe, within each class and with the profiles on. Chance is 0.5."""
     disease_auc_raw: float | None
     disease_auc: float | None
+
+
+class ProfileCard(Document):
+    name: str
+    patients: int
+    adapted: bool
+    """This is True for a hospital that joined after training."""
+    shift: float | None
+    """This is how far its slides lay from the training data before the profile, by `common_share`."""
 
 
 class TrainingCard(Document):
@@ -103,11 +117,13 @@ class ModelIdentity(Document):
 
 
 class ModelCard(Document):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 1
+    """The default must stay, as the ids of models of format 1 depend on it."""
     name: str
     notice: str
     licence: str | None = None
-    classes: list[str] = Field(min_length=2)
+    classes: list[str]
+    """This is empty for a model that was trained without labels, which gives embeddings alone."""
     feature_width: PositiveInt
     embedding_width: PositiveInt
     adaptor_sha256: str
@@ -115,12 +131,30 @@ class ModelCard(Document):
     """This is None if the features' encoder is unknown. Such a model cannot be served."""
     tiling: Tiling | None
     """This is None if the scale of the training patches is unknown. Such a model cannot be served."""
-    labels: Literal["slide", "tile"]
+    labels: Literal["slide", "tile"] | None
     """The training labels described either slides or tiles. Only tile labels give areas a meaning."""
-    pooling: Pooling
+    pooling: Pooling | None
     familiarity: Familiarity
     training: TrainingCard
     held_out: HeldOut
+    profiles: list[ProfileCard] = Field(default_factory=list, exclude_if=lambda profiles: not profiles)
+    """The graph's `site` input counts these from 1, and is 0 for an unnamed hospital."""
+    signature_width: PositiveInt | None = Field(None, exclude_if=_is_absent)
+    prior_sha256: str | None = Field(None, exclude_if=_is_absent)
+
+    def find_profile(self, site: str | None) -> int:
+        """Return the number of a hospital's profile, whatever the name's case and spacing, or 0 if it has none."""
+        names = [_plain(profile.name) for profile in self.profiles]
+        return names.index(_plain(site)) + 1 if site and _plain(site) in names else 0
+
+    def require_profile(self, site: str | None) -> int:
+        if site and not self.find_profile(site):
+            known = ", ".join(profile.name for profile in self.profiles[:20]) or "none"
+            raise ModelError(
+                f"Model {self.name} has no profile of {site} (it has {known}{', ...' * (len(self.profiles) > 20)}); "
+                "make one with `siteblind adapt`, or name no site."
+            )
+        return self.find_profile(site)
 
     @property
     def identity(self) -> ModelIdentity:

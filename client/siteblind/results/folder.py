@@ -10,8 +10,9 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from siteblind._util.files import atomic_files, exclusive, short_digest, sweep_parts, write_text
+from siteblind.model.shift import RECENT_SLIDES, Shift, Signature
 from siteblind.results.geojson import write_geojson
-from siteblind.results.hdf5 import stored_source_id, stored_tiles, write_hdf5
+from siteblind.results.hdf5 import read_signature, stored_source_id, stored_tiles, write_hdf5
 from siteblind.results.heatmap import HEATMAP_SUFFIX, heatmap_page
 from siteblind.results.matching import SlideIds, has_same_region, is_current, likeness
 from siteblind.results.previews import PREVIEW_FOLDER, PREVIEW_SUFFIXES, write_previews
@@ -71,10 +72,21 @@ class ResultFolder:
         best = max([1, *(alike for alike, _ in found)])
         return [record for alike, record in found if alike == best or (alike and record.status == Status.FAILED)]
 
-    def write_summary(self) -> None:
-        """Write `summary.csv` and `index.html` for every slide in the folder, from this run or an earlier one."""
+    def write_summary(self) -> list[Shift]:
+        """Write `summary.csv` and `index.html` for every slide in the folder, and return the shifts in them."""
         with exclusive(self.path / LOCK_FILE):
-            write_summary(self.path, self.records())
+            records = self.records()
+            write_summary(self.path, records, shifts := self._shifts(records))
+        return list(shifts.values())
+
+    def _shifts(self, records: list[SlideRecord]) -> dict[tuple[str, str | None], Shift]:
+        """Return the shifts that are noticed among the latest slides, by model id and site."""
+        signatures = defaultdict[tuple[str, str | None], list[Signature]](list)
+        for record in sorted(records, key=lambda record: record.provenance.created, reverse=True):
+            group = signatures[record.model.id, record.site]
+            if len(group) < RECENT_SLIDES and (found := read_signature(self._files(record.name)[0])):
+                group.append(found.signature)
+        return {key: shift for key, group in signatures.items() if (shift := Shift.of(key[1], group)).is_noticed}
 
     def _write_files(self, result: SlideResult) -> None:
         files = self._files(result.record.name)

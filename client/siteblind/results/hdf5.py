@@ -1,14 +1,28 @@
 """`NAME.h5`, laid out for the readers of TRIDENT and CLAM."""
 
 import io
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import h5py
+import numpy as np
 
+from siteblind._util.files import short_digest
+from siteblind.model.card import ModelCard
+from siteblind.model.shift import Signature
 from siteblind.results.result import ScoredResult
+from siteblind.types import Floats
 
 FORMAT_VERSION = 2
 MPP_AT_1X = 10.0
+
+
+class StoredSignature(NamedTuple):
+    model: str
+    model_id: str
+    site: str | None
+    signature: Signature
 
 
 def write_hdf5(path: Path, result: ScoredResult) -> None:
@@ -40,11 +54,36 @@ def write_hdf5(path: Path, result: ScoredResult) -> None:
         # CLAM reads `patch_size` pixels at `patch_level`. Where that is not our tile, it must fail for lack of the key.
         if geometry.tile_width == geometry.tile_height == tiling.tile_px:
             file["coords"].attrs["patch_level"] = 0
-        if record.mask:
-            file.attrs["mask"] = record.mask
+        file.attrs.update({key: text for key in ("mask", "site", "profile") if (text := getattr(record, key))})
+        if result.signature is not None:
+            file.create_dataset("signature", data=result.signature.values).attrs["baseline"] = result.signature.baseline
+        if result.reference is not None:
+            file.create_dataset("reference", data=result.reference).attrs["made_by"] = _feature_source(result.card)
         if tiles.raw_features is not None:
             file.create_dataset("raw_features", data=tiles.raw_features).attrs["encoder"] = record.model.encoder
     path.write_bytes(content.getbuffer())
+
+
+def read_signature(path: Path) -> StoredSignature | None:
+    with suppress(OSError, KeyError), h5py.File(path, locking=False) as file:
+        signature = Signature(file["signature"][:], file["signature"].attrs["baseline"])
+        return StoredSignature(file.attrs["model"], file.attrs["model_id"], file.attrs.get("site"), signature)
+    return None
+
+
+def read_reference(path: Path, site: str, card: ModelCard) -> Floats | None:
+    """Return the raw features that a result kept, if they are of this site and fit this model."""
+    with suppress(OSError, KeyError), h5py.File(path, locking=False) as file:
+        if file.attrs["site"].casefold() == site.casefold() and file["reference"].attrs["made_by"] == _feature_source(
+            card
+        ):
+            return np.asarray(file["reference"])
+    return None
+
+
+def _feature_source(card: ModelCard) -> str:
+    encoder = card.encoder and (card.encoder.weights_sha256, card.encoder.input_px, card.encoder.config_id)
+    return short_digest(encoder, card.tiling and card.tiling.model_dump_json(exclude_defaults=True))
 
 
 def stored_tiles(path: Path) -> int | None:

@@ -68,8 +68,10 @@ def _shade(probability: Floats, colour: Floats, class_count: int) -> Pixels:
 
 def score_layer(size: tuple[int, int], geometry: Geometry, tiles: TileResults) -> Image.Image:
     class_count = tiles.probabilities.shape[1]
-    colours = np.array(class_colours(class_count), np.float32)[tiles.probabilities.argmax(axis=1)]
-    shades = _shade(tiles.probabilities.max(axis=1), colours, class_count)
+    shades = np.full((len(tiles.coords), 3), 128, np.uint8)  # A model without classes shows only where its tiles lie.
+    if class_count:
+        colours = np.array(class_colours(class_count), np.float32)[tiles.probabilities.argmax(axis=1)]
+        shades = _shade(tiles.probabilities.max(axis=1), colours, class_count)
     cells = geometry.painted(tiles.coords, np.pad(shades, [(0, 0), (0, 1)], constant_values=255))
     box = (0, 0, 2 * geometry.width / geometry.tile_width, 2 * geometry.height / geometry.tile_height)
     return Image.fromarray(cells).resize(size, Image.Resampling.NEAREST, box=box)
@@ -80,6 +82,7 @@ def _panel(record: ScoredRecord, um_per_px: float) -> Image.Image:
         *(["This slide is unlike the model's training data.", ""] if record.unfamiliar else []),
         f"Tiles: {record.tiles:,}" + (f", with {record.coverage}" if record.coverage else ""),
         *textwrap.wrap(f"Model: {record.model.name}", 46),
+        *textwrap.wrap(f"Profile: {record.profile_text}", 46),
         *textwrap.wrap(record.model.notice, 46, max_lines=12),
     ]
     legend_end = MARGIN + CLASS_ROW_PX * len(record.probabilities)

@@ -30,7 +30,7 @@ def write_previews(paths: Sequence[Path], result: ScoredResult) -> None:
 
 def _contact_sheet(pictures: Pictures, class_count: int) -> Image.Image:
     """Lay out the top tiles with a row for each class."""
-    sheet = Image.new("RGB", (TOP_TILES * TILE_PX, class_count * TILE_PX), "white")
+    sheet = Image.new("RGB", (TOP_TILES * TILE_PX, max(1, class_count * TILE_PX)), "white")
     for row, best in pictures.top_tiles.items():
         for column, tile in enumerate(best):
             sheet.paste(Image.fromarray(tile).resize((TILE_PX - 4, TILE_PX - 4)), (column * TILE_PX, row * TILE_PX))

@@ -28,21 +28,10 @@ class Provenance(Document):
 
 
 KEY_ORDER = (
-    *(
-        "format_version",
-        "name",
-        "status",
-        "mask",
-        "tiles",
-        "tissue_scored",
-        "dropped",
-        "probabilities",
-        "area_mm2",
-        "unfamiliar",
-    ),
-    *("unfamiliarity", "error", "model", "geometry", "provenance"),
-)
-SINCE_FORMAT_2 = ("mask", "tissue_scored", "content_id", "files_id")
+    "format_version", "name", "status", "site", "profile", "mask", "tiles", "tissue_scored", "dropped", "probabilities",
+    "area_mm2", "unfamiliar", "unfamiliarity", "error", "model", "geometry", "provenance",
+)  # fmt: skip
+SINCE_FORMAT_2 = ("site", "profile", "mask", "tissue_scored", "content_id", "files_id")
 
 
 class RecordHeader(Document):
@@ -50,10 +39,17 @@ class RecordHeader(Document):
 
     format_version: Literal[1, 2] = 2
     name: str
+    site: str | None = None
+    profile: str | None = None
+    """This hospital profile was used. None means the path for an unnamed hospital."""
     mask: str | None = None
     """This is the SHA-256 of the mask's file, if only its region was scored."""
     model: ModelIdentity
     provenance: Provenance
+
+    @property
+    def profile_text(self) -> str:
+        return self.profile or "none (unnamed hospital)"
 
     @model_serializer(mode="wrap")
     def _findings_first(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:

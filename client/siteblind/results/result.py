@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from siteblind.model.card import ModelCard
+from siteblind.model.shift import Signature
 from siteblind.results.record import FailedRecord, NoTissueRecord, ScoredRecord
 from siteblind.types import Floats, Integers, Mask, Pixels
 
@@ -32,6 +33,10 @@ class ScoredResult:
     card: ModelCard
     tiles: TileResults
     pictures: Pictures
+    signature: Signature | None = None
+    """Only a model with profiles gives one."""
+    reference: Floats | None = None
+    """These are the raw features of some tiles, from which `adapt` can make a profile."""
 
 
 @dataclass(frozen=True)

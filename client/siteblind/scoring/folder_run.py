@@ -1,9 +1,9 @@
 """Scores many slides into one folder, doing only what is missing there."""
 
+import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -17,11 +17,13 @@ from siteblind.results.record import FailedRecord, RecordHeader, SlideRecord
 from siteblind.results.result import SlideResult, UnscoredResult
 from siteblind.scoring.open_runner import open_runner
 from siteblind.scoring.runner import RunnerSettings
-from siteblind.scoring.scorer import Scorer, count_slide
+from siteblind.scoring.scorer import ScoreOptions, Scorer, count_slide
 from siteblind.slides.discovery import find_slides, slide_name
 from siteblind.slides.masks import Masks
 from siteblind.status import Status
 from siteblind.types import Progress
+
+log = logging.getLogger(__name__)
 
 
 class RunObserver(Protocol):
@@ -42,21 +44,25 @@ def score_slides(
     out: Path,
     settings: RunnerSettings,
     observer: RunObserver,
-    mpp: float | None = None,
-    mask: Path | None = None,
-    raw_features: bool = False,
+    options: ScoreOptions,
 ) -> int:
-    """Score the slides at or under `paths` into the folder `out`, and return how many of them failed."""
-    slides, failures = _slides_to_score(paths, mask), 0
+    """Score the slides at or under `paths` into the folder `out`, and return how many of them failed.
+
+    The mask among the `options` may be a folder with one for each slide.
+    """
+    slides, failures = _slides_to_score(paths, mask := options.mask), 0
     folder = ResultFolder(out)
     with open_runner(settings) as runner:
-        run = _Run(Scorer(runner), folder, observer, mpp, Masks(mask, slides) if mask else None, raw_features)
+        run = _Run(Scorer(runner), folder, observer, options, Masks(mask.absolute(), slides) if mask else None)
+        run.scorer.card.require_profile(options.site)
         observer.started(run.scorer.card, run.scorer.engine)
         try:
             for slide, outcomes in zip(slides, map_overlapped(run.score, slides, runner.slides_at_once), strict=True):
                 failures += run.keep(slide, outcomes)
         finally:
-            folder.write_summary()
+            shifts = folder.write_summary()
+    for shift in shifts:
+        log.warning("%s", shift.advice)
     return failures
 
 
@@ -65,24 +71,23 @@ class _Run:
     scorer: Scorer
     folder: ResultFolder
     observer: RunObserver
-    mpp: float | None
+    options: ScoreOptions
     masks: Masks | None
-    raw_features: bool
 
     def score(self, slide: Path, scene: int | None = None) -> list[SlideResult | SlideRecord]:
         """Return a new result, or else the record of an earlier one, for each scene of the slide."""
+        options = replace(self.options, scene=scene)
         try:
-            mask = self.masks.of(slide, scene) if self.masks else None
-            if earlier := self.folder.finished(self.scorer.header(slide, scene, self.mpp, mask, self.raw_features)):
+            options = replace(options, mask=self.masks.of(slide, scene) if self.masks else None)
+            if earlier := self.folder.finished(self.scorer.header(slide, options)):
                 return [earlier]
             with self.observer.progress_of(slide_name(slide, scene)) as progress:
-                score = partial(self.scorer.score, mpp=self.mpp, raw_features=self.raw_features, progress=progress)
-                return [score(slide, mask=mask, scene=scene)]
+                return [self.scorer.score_with(slide, options, progress)]
         except SeveralScenesError as error:
             return [outcome for number in range(1, error.count + 1) for outcome in self.score(slide, number)]
         except SlideError as error:
             dropped = error.dropped if isinstance(error, FilteredError) else None
-            return [self.scorer.failure(slide, self.observer.explain(error), scene, dropped)]
+            return [self.scorer.failure(slide, options, self.observer.explain(error), dropped)]
 
     def keep(self, slide: Path, outcomes: list[SlideResult | SlideRecord]) -> int:
         """Write and report the outcomes of one file, and return how many of them are failures."""
@@ -92,7 +97,7 @@ class _Run:
             self.observer.finished(record, is_new=record is not outcome)
             failures += record.status == Status.FAILED
         if len(outcomes) > 1 and not failures and not self.masks:
-            self.folder.withdraw(self.scorer.header(slide, None, None, None, False))
+            self.folder.withdraw(self.scorer.header(slide, self.options))
         return failures
 
     def _written(self, result: SlideResult) -> SlideRecord:

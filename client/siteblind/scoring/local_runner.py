@@ -42,9 +42,15 @@ class LocalRunner(Runner):
             yield 0, total
             sent = deque[TileBatch]()
             batches = _pixels(cast(Iterator[TileBatch], answers), sent, found)
-            with closing(self.connection.stream(request.model, batches, request.outputs, request.version)) as replies:
+            outputs = list(dict.fromkeys([*request.outputs, *[contract.FEATURES] * bool(request.sample)]))
+            with closing(
+                self.connection.stream(request.model, batches, outputs, request.version, request.site)
+            ) as replies:
                 for reply in replies:
-                    done = _store(sent.popleft(), reply, found, done)
+                    if request.sample:
+                        step = -(-total // request.sample)
+                        found.sample.append(reply[contract.FEATURES][-done % step :: step].copy())
+                    done = _store(sent.popleft(), {name: reply[name] for name in request.outputs}, found, done)
                     yield done + (0 if is_sample else found.dropped.total()), total
         found.coords, found.arrays = found.coords[:done], {name: rows[:done] for name, rows in found.arrays.items()}
         found.seconds = {"survey": surveyed - start, "tiles": time.monotonic() - surveyed}

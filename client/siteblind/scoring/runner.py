@@ -51,6 +51,10 @@ class RunRequest:
     version: ModelVersion
     model: str
     outputs: Sequence[str]
+    site: int | None = None
+    """This is the number of a hospital profile, for a model that has profiles."""
+    sample: int = 0
+    """The raw features of at most this many tiles are kept as well, evenly spread."""
 
 
 @dataclass
@@ -62,6 +66,7 @@ class RunOutputs:
     arrays: dict[str, Floats] = field(default_factory=dict)
     dropped: Counter[str] = field(default_factory=Counter)
     errors: dict[int, str] = field(default_factory=dict)
+    sample: list[Floats] = field(default_factory=list)
     tissue_scored: float = 0.0
     top_tiles: TopTiles = field(default_factory=TopTiles)
     seconds: dict[str, float] = field(default_factory=dict)

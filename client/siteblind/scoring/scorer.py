@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from siteblind._util.tls import Tls
 from siteblind.errors import ServerError, SlideError
 from siteblind.model.card import ModelCard, Tiling
 from siteblind.model.pooling import pool, slide_distance
+from siteblind.model.shift import Signature, baseline
 from siteblind.results.record import FailedRecord, NoTissueRecord, Provenance, RecordHeader, ScoredRecord, SlideRecord
 from siteblind.results.result import Pictures, ScoredResult, SlideResult, TileResults, UnscoredResult
 from siteblind.scoring.local_runner import LocalRunner
@@ -30,6 +32,21 @@ from siteblind.types import Floats, Progress, ignore_progress
 
 log = logging.getLogger(__name__)
 MOST_VERSIONS_PER_SLIDE = 5
+
+
+@dataclass(frozen=True)
+class ScoreOptions:
+    """The first five are the arguments of `Scorer.score`."""
+
+    mpp: float | None = None
+    mask: Path | None = None
+    scene: int | None = None
+    site: str | None = None
+    raw_features: bool = False
+    needs_profile: bool = True
+    """Otherwise a site without a profile takes the path for an unnamed hospital, and its record says so."""
+    reference_tiles: int = 0
+    """The raw features of this many tiles are kept, so that the site can later join the model."""
 
 
 class Scorer(AbstractContextManager["Scorer"]):
@@ -66,11 +83,6 @@ class Scorer(AbstractContextManager["Scorer"]):
     def engine(self) -> str:
         return self._version.backbone.engine
 
-    @tenacity.retry(
-        retry=tenacity.retry_if_exception_type(ModelChangedError),
-        stop=tenacity.stop_after_attempt(MOST_VERSIONS_PER_SLIDE),
-        reraise=True,
-    )
     def score(
         self,
         slide: Location | str,
@@ -78,35 +90,50 @@ class Scorer(AbstractContextManager["Scorer"]):
         mpp: float | None = None,
         mask: Path | str | None = None,
         scene: int | None = None,
+        site: str | None = None,
         raw_features: bool = False,
         progress: Progress = ignore_progress,
     ) -> SlideResult:
         """Score one slide, or raise `SlideError` or `ServerError`. If its model is withdrawn, it starts over.
 
         `mpp` replaces the scale that the file states, and `mask` (a picture or GeoJSON) the search for tissue.
-        A file with several scans needs a `scene`, counted from 1.
+        A file with several scans needs a `scene`, counted from 1. `site` names one of the model's hospital profiles.
         """
+        options = ScoreOptions(mpp, Path(mask).absolute() if mask else None, scene, site, raw_features)
+        return self.score_with(slide, options, progress)
+
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(ModelChangedError),
+        stop=tenacity.stop_after_attempt(MOST_VERSIONS_PER_SLIDE),
+        reraise=True,
+    )
+    def score_with(
+        self, slide: Location | str, options: ScoreOptions, progress: Progress = ignore_progress
+    ) -> SlideResult:
         version, place = self._current_version(), _absolute(slide)
-        card, tiling = card_and_tiling(version)
-        job = TilingJob(place, tiling, mpp=mpp, mask=Path(mask).absolute() if mask else None, scene=scene)
-        header = _header(version, place, scene, mpp, job.mask, raw_features)
-        outputs = [*contract.ADAPTOR_OUTPUTS, *([contract.FEATURES] if raw_features else [])]
-        return _result(header, card, self.runner.run(RunRequest(job, version, contract.ENSEMBLE, outputs), progress))
+        (card, tiling), header = card_and_tiling(version), _header(version, place, options)
+        request = RunRequest(
+            TilingJob(place, tiling, mpp=options.mpp, mask=options.mask, scene=options.scene),
+            version,
+            contract.ENSEMBLE,
+            outputs=[*contract.adaptor_outputs(card), *[contract.FEATURES] * options.raw_features],
+            site=card.find_profile(header.profile) if card.profiles else None,
+            sample=options.reference_tiles,
+        )
+        return _result(header, card, self.runner.run(request, progress))
 
     def failure(
-        self, slide: Location, cause: str, scene: int | None = None, dropped: dict[str, int] | None = None
+        self, slide: Location, options: ScoreOptions, cause: str, dropped: dict[str, int] | None = None
     ) -> UnscoredResult:
         """Return the result that records why a slide could not be scored."""
-        version = self._current_version()
-        header = _header(version, _absolute(slide), scene, None, None, False)
-        record = FailedRecord(**dict(header), error=cause, dropped=dropped or {})
-        return UnscoredResult(record, card_and_tiling(version)[0])
+        header = _header(version := self._current_version(), _absolute(slide), replace(options, mask=None))
+        return UnscoredResult(
+            FailedRecord(**dict(header), error=cause, dropped=dropped or {}), card_and_tiling(version)[0]
+        )
 
-    def header(
-        self, slide: Path, scene: int | None, mpp: float | None, mask: Path | None, raw_features: bool
-    ) -> RecordHeader:
-        """Return what a result with these settings would start with, so that an earlier one can be recognised."""
-        return _header(self._version, _absolute(slide), scene, mpp, mask, raw_features)
+    def header(self, slide: Path, options: ScoreOptions) -> RecordHeader:
+        """Return what a result with these options would start with, so that an earlier one can be recognised."""
+        return _header(self._version, _absolute(slide), options)
 
     def _current_version(self) -> ModelVersion:
         version = self.runner.version()
@@ -133,19 +160,24 @@ def _absolute(slide: Location | str) -> Location:
     return Path(slide).absolute() if isinstance(slide, Path | str) else slide
 
 
-def _header(
-    version: ModelVersion, slide: Location, scene: int | None, mpp: float | None, mask: Path | None, raw_features: bool
-) -> RecordHeader:
+def _header(version: ModelVersion, slide: Location, options: ScoreOptions) -> RecordHeader:
     (card, tiling), engine = card_and_tiling(version), version.backbone.engine
-    region = _mask_digest(mask) if mask else None
+    mask = _mask_digest(options.mask) if options.mask else None
+    number = card.require_profile(options.site) if options.needs_profile else card.find_profile(options.site)
     provenance = Provenance(
         engine=engine,
         tiling=tiling,
-        inputs_id=short_digest(TILER_REVISION, mpp, region, raw_features, engine),
+        inputs_id=short_digest(TILER_REVISION, options.mpp, mask, options.raw_features, engine, number),
         **slide_ids(slide),
     )
-    name = slide_name(slide, scene) if isinstance(slide, Path) else slide.uid
-    return RecordHeader(name=name, mask=region, model=card.identity, provenance=provenance)
+    return RecordHeader(
+        name=slide_name(slide, options.scene) if isinstance(slide, Path) else slide.uid,
+        mask=mask,
+        site=options.site,
+        profile=card.profiles[number - 1].name if number else None,
+        model=card.identity,
+        provenance=provenance,
+    )
 
 
 def _mask_digest(mask: Path) -> str:
@@ -166,20 +198,26 @@ def _result(header: RecordHeader, card: ModelCard, found: RunOutputs) -> SlideRe
     known = {**dict(header), "geometry": geometry, "dropped": dict(sorted(found.dropped.items()))}
     if not len(found.coords):
         return UnscoredResult(NoTissueRecord(**known), card)
-    embeddings, probabilities, distances = (found.arrays[name] for name in contract.ADAPTOR_OUTPUTS)
+    embeddings, distances = found.arrays[contract.EMBEDDING], found.arrays[contract.DISTANCE]
+    probabilities = found.arrays.get(contract.PROBABILITIES, np.empty((len(embeddings), 0), np.float32))
     tiles = TileResults(found.coords, embeddings, probabilities, distances[:, 0], found.arrays.get(contract.FEATURES))
     tile_mm2 = geometry.extents(found.coords).prod(axis=1) * geometry.mpp_x * geometry.mpp_y / 1e6
-    areas = np.bincount(probabilities.argmax(axis=1), tile_mm2, len(card.classes))
+    areas = np.bincount(probabilities.argmax(axis=1), tile_mm2, len(card.classes)) if card.labels == "tile" else None
     unfamiliarity = slide_distance(tiles.distances) / card.familiarity.threshold
     record = ScoredRecord(
         **known,
         tiles=len(tiles.coords),
         tissue_scored=round(found.tissue_scored, 4),
-        probabilities=by_class(pool(probabilities, card.pooling)),
-        area_mm2=by_class(areas.astype(float)) if card.labels == "tile" else None,
+        probabilities=by_class(pool(probabilities, card.pooling)) if card.pooling else {},
+        area_mm2=None if areas is None else by_class(areas.astype(float)),
         unfamiliar=unfamiliarity > 1,
         unfamiliarity=unfamiliarity,
     )
+    pictures = Pictures(found.survey.overview, found.survey.tissue, found.top_tiles.pixels())
+    signature = None
+    if card.signature_width:
+        expected = baseline(card, card.find_profile(header.profile))
+        signature = Signature(found.arrays[contract.SIGNATURE].mean(axis=0), expected)
     return ScoredResult(
-        record, card, tiles, Pictures(found.survey.overview, found.survey.tissue, found.top_tiles.pixels())
+        record, card, tiles, pictures, signature, np.concatenate(found.sample) if found.sample else None
     )

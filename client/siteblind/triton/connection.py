@@ -68,16 +68,24 @@ class Connection:
             return self._current
 
     def stream(
-        self, model: str, batches: Iterable[Pixels], outputs: Sequence[str], version: ModelVersion | None = None
+        self,
+        model: str,
+        batches: Iterable[Pixels],
+        outputs: Sequence[str],
+        version: ModelVersion | None = None,
+        site: int | None = None,
     ) -> Generator[dict[str, Floats], None, None]:
-        """Yield `outputs` for each batch in order, all from one version, with a bounded number in flight."""
+        """Yield `outputs` for each batch in order, all from one version, with a bounded number in flight.
+
+        `site` is the number of a hospital profile, for a model that has profiles.
+        """
         version, given_up = version or self.version(), threading.Event()
         more = MORE_PER_SERVER * max(0, len(self._able(version, model)) - 1)
         window = min(BATCHES_IN_FLIGHT + more, MOST_IN_FLIGHT)
         pool = ThreadPoolExecutor(window)
 
         def send(tiles: Pixels) -> dict[str, Floats]:
-            return self._with_retries(partial(self._send, version, model, tiles, outputs, Counter()), given_up)
+            return self._with_retries(partial(self._send, version, model, tiles, outputs, site, Counter()), given_up)
 
         try:
             yield from in_order(lambda tiles: pool.submit(send, tiles), batches, window)
@@ -86,7 +94,13 @@ class Connection:
             pool.shutdown(wait=False)
 
     def _send(
-        self, version: ModelVersion, model: str, tiles: Pixels, outputs: Sequence[str], failures: Counter[Endpoint]
+        self,
+        version: ModelVersion,
+        model: str,
+        tiles: Pixels,
+        outputs: Sequence[str],
+        site: int | None,
+        failures: Counter[Endpoint],
     ) -> dict[str, Floats]:
         """Send a batch to the least busy server. Those that failed it come last, as a failing server is never busy."""
         with self._lock:
@@ -97,7 +111,7 @@ class Connection:
             endpoint = min(able, key=lambda each: (failures[each], self._load[each]))
             self._load[endpoint] += 1
         try:
-            reply = endpoint.infer(able[endpoint], model, tiles, outputs, self._priority)
+            reply = endpoint.infer(able[endpoint], model, tiles, outputs, self._priority, site)
         except ServerError as error:
             metrics.RETRIES.labels("triton").inc()
             failures[endpoint] += 1

@@ -1,6 +1,10 @@
 """The names on which the exporter, the server and the client agree."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from siteblind.model.card import ModelCard
 
 # Models
 ENSEMBLE = "siteblind"
@@ -26,7 +30,11 @@ for that output makes Triton prune the step that produces it, and deadlock."""
 EMBEDDING = "embedding"
 PROBABILITIES = "probabilities"
 DISTANCE = "distance"
-ADAPTOR_OUTPUTS = (EMBEDDING, PROBABILITIES, DISTANCE)
+SIGNATURE = "signature"
+"""Its mean over a slide says how that slide differs from the training data."""
+ADAPTOR_OUTPUTS = (EMBEDDING, PROBABILITIES, DISTANCE, SIGNATURE)
+SITE = "site"
+"""This optional input has the number of each tile's hospital profile."""
 
 # Config parameters. Triton returns a model's config to clients, so these travel with the model.
 CARD_PARAMETER = "siteblind_card"
@@ -40,6 +48,9 @@ ENGINE_CHOICE_PARAMETER = "siteblind_engine_choice"
 INSTANCE_PARAMETER = "siteblind_instance"
 """Set by `siteblind serve`, anew at each start. A request that names another is refused as UNAVAILABLE."""
 
+PROFILES_PARAMETER = "siteblind_profiles"
+"""This is the number of profiles, so that a request for another can be refused."""
+
 # Scheduling
 URGENT, BULK = 1, 2
 QUEUED_REQUESTS = 64
@@ -49,6 +60,12 @@ WAIT_S = 120
 
 GRPC_PORT = 8001
 METRICS_PORT = 8002
+
+
+def adaptor_outputs(card: "ModelCard") -> dict[str, int]:
+    """Return the width of each output that a model has."""
+    widths = {EMBEDDING: card.embedding_width, PROBABILITIES: len(card.classes), DISTANCE: 1}
+    return {name: width for name, width in {**widths, SIGNATURE: card.signature_width}.items() if width}
 
 
 def main_file(graph: Path) -> Path:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import tritonclient.grpc as triton
 from grpc import StatusCode
 from tritonclient.utils import InferenceServerException
@@ -64,7 +65,7 @@ class Endpoint:
         self._client.close()
 
     def infer(
-        self, session: Session, model: str, tiles: Pixels, outputs: Sequence[str], priority: int
+        self, session: Session, model: str, tiles: Pixels, outputs: Sequence[str], priority: int, site: int | None
     ) -> dict[str, Floats]:
         tensor, slot = triton.InferInput(contract.TILES, list(tiles.shape), "UINT8"), session.slots.fill(tiles)
         if slot:
@@ -74,7 +75,7 @@ class Endpoint:
         try:
             result = self._client.infer(
                 model,
-                [tensor],
+                [tensor] if site is None else [tensor, _site_input(site, len(tiles))],
                 outputs=[triton.InferRequestedOutput(name) for name in outputs],
                 priority=priority,
                 client_timeout=INFERENCE_TIMEOUT_S,
@@ -173,6 +174,12 @@ class Endpoint:
                 "gRPC port and that it needs no TLS options, or start it with `siteblind serve`."
             )
         return ServerError(f"Triton at {self.address} failed ({message}); see its log.")
+
+
+def _site_input(site: int, rows: int) -> Any:
+    tensor = triton.InferInput(contract.SITE, [rows, 1], "INT32")
+    tensor.set_data_from_numpy(np.full((rows, 1), site, np.int32))
+    return tensor
 
 
 def _has_code(error: Exception, *codes: StatusCode) -> bool:

@@ -3,16 +3,23 @@
 import ctypes
 import json
 from contextlib import suppress
-from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import triton_python_backend_utils as triton
 
-from siteblind.triton.contract import BACKBONE, ENGINE_PARAMETER, GRAPH_FILE, INSTANCE_PARAMETER, REJECTED_PARAMETER
+from siteblind.triton.contract import (
+    BACKBONE,
+    ENGINE_PARAMETER,
+    GRAPH_FILE,
+    INSTANCE_PARAMETER,
+    PROFILES_PARAMETER,
+    REJECTED_PARAMETER,
+    SITE,
+)
 from siteblind.triton.engines import REFERENCE
-from siteblind.types import Floats
+from siteblind.types import Floats, Integers
 from siteblind_deploy.engines.loading import load_engine
 
 CONSUMED = b"used_dltensor"
@@ -29,23 +36,29 @@ class TritonPythonModel:
             )
         graph = Path(args["model_repository"], args["model_version"], GRAPH_FILE)
         self._instance = parameters.get(INSTANCE_PARAMETER)
+        self._profiles = int(parameters.get(PROFILES_PARAMETER, 0))
         self._input = config["input"][0]["name"]
         self._engine = load_engine(engine, graph, int(args["model_instance_device_id"]))
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        is_ours = [self._is_for_this_instance(request) for request in requests]
-        answers = iter(self._answer(list(compress(requests, is_ours))) if any(is_ours) else ())
-        refusal = triton.TritonError("meant for an earlier start of this server", triton.TritonError.UNAVAILABLE)
-        return [next(answers) if ours else triton.InferenceResponse(error=refusal) for ours in is_ours]
+        refusals = list(map(self._refusal, requests))
+        accepted = [request for request, refusal in zip(requests, refusals, strict=True) if refusal is None]
+        answers = iter(self._answer(accepted) if accepted else ())
+        return [next(answers) if refusal is None else triton.InferenceResponse(error=refusal) for refusal in refusals]
 
-    def _is_for_this_instance(self, request: Any) -> bool:
+    def _refusal(self, request: Any) -> Any:
         named = json.loads(request.parameters() or "{}").get(INSTANCE_PARAMETER)
-        return not (named and self._instance) or named == self._instance
+        if named and self._instance and named != self._instance:
+            return triton.TritonError("meant for an earlier start of this server", triton.TritonError.UNAVAILABLE)
+        if self._profiles and not 0 <= (sites := _sites(request, 1)).min() <= sites.max() <= self._profiles:
+            return triton.TritonError(f"{SITE} must lie between 0 and {self._profiles}", triton.TritonError.INVALID_ARG)
+        return None
 
     def _answer(self, requests: list[Any]) -> list[Any]:
         # DLPack in both directions: under NumPy 2, `as_numpy` and `Tensor(name, array)` are silently wrong.
         parts = [np.from_dlpack(triton.get_input_tensor_by_name(request, self._input)) for request in requests]
-        outputs = self._engine.run(parts[0] if len(parts) == 1 else np.concatenate(parts))
+        more = {SITE: np.concatenate(list(map(_sites, requests, map(len, parts))))} if self._profiles else {}
+        outputs = self._engine.run(parts[0] if len(parts) == 1 else np.concatenate(parts), **more)
         ends = np.cumsum([len(part) for part in parts])
         return [
             triton.InferenceResponse([_tensor(name, values[end - len(part) : end]) for name, values in outputs.items()])
@@ -59,6 +72,11 @@ class TritonPythonModel:
             self._gauges = [self._family.Metric({"engine": name, "state": state}) for name, state in states.items()]
             for gauge in self._gauges:
                 gauge.set(1)
+
+
+def _sites(request: Any, rows: int) -> Integers:
+    given = triton.get_input_tensor_by_name(request, SITE)
+    return np.zeros((rows, 1), np.int32) if given is None else np.asarray(np.from_dlpack(given), np.int32)
 
 
 def _tensor(name: str, values: Floats) -> Any:

@@ -10,6 +10,7 @@ from siteblind_training.adaptor.blind import fit_blind
 from siteblind_training.audit.metrics import macro_auc
 from siteblind_training.cohort.rows import Rows
 from siteblind_training.model_folder import read_card
+from siteblind_training.train import _are_single_patches
 from tests.support.cohorts import QUICK, feature_cohort, save_cohort
 from tests.support.programs import run
 
@@ -32,13 +33,19 @@ def test_the_hospital_goes_and_the_disease_stays_for_held_out_patients(trained):
     assert figures.disease_auc > 0.95
 
 
-def test_the_graph_needs_only_features_and_its_probabilities_follow_from_the_embedding(trained):
+def test_the_graph_needs_only_features(trained):
     card, session, features = trained
     assert [tensor.name for tensor in session.get_inputs()] == ["features"]
     embedding, probabilities = session.run(["embedding", "probabilities"], {"features": features})
-    assert (embedding.shape[1], card.embedding_width, card.labels) == (6, 6, "slide")
-    design, log_odds = np.c_[embedding, np.ones(len(embedding))], np.log(probabilities[:, 1:] / probabilities[:, :1])
-    np.testing.assert_allclose(design @ np.linalg.lstsq(design, log_odds, rcond=None)[0], log_odds, atol=0.01)
+    assert (embedding.shape[1], probabilities.shape[1], card.embedding_width, card.labels) == (6, 3, 6, "slide")
+    assert [output.name for output in session.get_outputs()] == ["embedding", "probabilities", "distance", "signature"]
+
+
+def test_one_row_for_each_slide_is_not_taken_for_tile_labels():
+    cohort = feature_cohort(tiles=1)[0]
+    assert not _are_single_patches(cohort)
+    assert not _are_single_patches(cohort.assign(path=cohort.slide))
+    assert _are_single_patches(cohort.assign(path=cohort.slide + ".png"))
 
 
 def test_a_seed_fixes_the_result():
@@ -65,5 +72,5 @@ def test_any_shape_of_cohort_gives_a_model_that_holds_for_new_patients(shape, le
 def test_features_narrower_than_the_embedding_still_train():
     rows = Rows.of(*feature_cohort(patients=2, tiles=3, width=2))
     embedding, probabilities = fit_blind(rows, QUICK).apply(rows)
-    assert (embedding.shape, np.isfinite(embedding).all()) == ((len(rows), 32), True)
+    assert (embedding.shape, np.isfinite(embedding).all()) == ((len(rows), 2), True)
     np.testing.assert_allclose(probabilities.sum(axis=1), 1, atol=1e-5)

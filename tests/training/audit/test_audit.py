@@ -131,3 +131,16 @@ def test_filtered_tiles_train_but_all_tiles_validate():
     rows = Rows.of(cohort.assign(zero_shot=np.where(off_label, "dropped", "kept")), features)
     figures = summarise([Experiments("a", rows, QUICK, 5).jobs()["fold", "leace", 0]()])
     assert figures["disease_probe_accuracy"].mean < 0.9 < figures["filtered_disease_probe_accuracy"].mean
+
+
+def test_without_labels_evaluate_tests_the_profiles_on_the_users_other_columns(tmp_path):
+    cohort, features = feature_cohort(sites=4, patients=16, tiles=3)
+    arguments = save_cohort(tmp_path, cohort.rename(columns={"label": "grade"}), features)
+    run("evaluate", *arguments, "--out", tmp_path / "audit", "--steps", 10)
+    (found,) = json.loads((tmp_path / "audit/report.json").read_text())["feature_sets"]
+    raw, joined = (found["profiles"][setting] for setting in ("raw", "joined"))
+    assert joined["hospital"] < 0.8 < 0.99 < raw["hospital"]
+    assert raw["tasks"]["grade"]["shortcut"] < 0.8 < 0.9 < joined["tasks"]["grade"]["shortcut"]
+    assert "hospital joined" in (tmp_path / "audit/report.html").read_text()
+    small = save_cohort(tmp_path, cohort[:60].assign(site=list("ab") * 30, label="", slide=range(60)), features[:60])
+    assert "too small to judge" in run("evaluate", *small, "--out", tmp_path / "audit", check=False).stderr

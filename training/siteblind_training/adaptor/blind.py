@@ -1,92 +1,100 @@
-"""Our method. The embedding holds disease scores and morphology, and neither tells the site."""
+"""Our method: a profile for each named hospital, an adversarially trained path for any other, and a disease head."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
-import scipy.fft
-import scipy.linalg
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
-from siteblind.errors import CohortError
+from siteblind.triton import contract
 from siteblind.types import Floats
 from siteblind_training.adaptor.disease import DiseaseSettings, fit_disease
+from siteblind_training.adaptor.general import GeneralSettings, fit_general, whitening
 from siteblind_training.adaptor.hardware import on_training_device, training_device
-from siteblind_training.adaptor.morphology import MorphologySettings, fit_morphology, whitening
 from siteblind_training.adaptor.network import Adaptor, Affine, Fitted
-from siteblind_training.adaptor.reduction import fit_reduction
+from siteblind_training.adaptor.reduction import SAMPLE_ROWS
+from siteblind_training.adaptor.sites import Sites, fit_sites
 from siteblind_training.adaptor.tiles import TrainingTiles
 from siteblind_training.cohort.rows import Rows
+from siteblind_training.profiles.profile import general_profile, stacked
 
-MORPHOLOGY_COLUMNS = 31
-WIDEST = 1024
+GENERAL_SHARE = 2 / 3
+"""The general path passes through this share of the embedding's columns, as each one leaks some of the hospital."""
 
 
 @dataclass(frozen=True)
 class BlindSettings:
-    width: int | None = None
-    disease_share: float = 0.7
-    """The disease scores get this share of the embedding's variance, and so of the distances in it."""
+    width: int = 48
     max_rows: int = 200_000
     seed: int = 0
     disease: DiseaseSettings = field(default_factory=DiseaseSettings)
-    morphology: MorphologySettings = field(default_factory=MorphologySettings)
-
-    def width_for(self, class_count: int) -> int:
-        width = class_count - 1 + MORPHOLOGY_COLUMNS if self.width is None else self.width
-        if not class_count <= width <= WIDEST:
-            raise CohortError(f"With {class_count} classes, `width=` must lie between {class_count} and {WIDEST}.")
-        return width
+    general: GeneralSettings = field(default_factory=GeneralSettings)
 
 
-class SideBySide(nn.ModuleList):
-    def forward(self, values: Tensor) -> Tensor:
-        return torch.cat([part(values) for part in self], dim=1)
+class BlindAdaptor(Adaptor):
+    """Both paths end in the same space, so what is built on one also works on the other."""
+
+    def __init__(self, sites: Sites, general: nn.Module, disease: nn.Module | None) -> None:
+        super().__init__()
+        self.reduce, self.general, self.disease = sites.reduce, general, disease
+        self.axes, self.whitening = (nn.Buffer(_tensor(each)) for each in (sites.prior.axes, sites.prior.whitening))
+        tables = stacked([general_profile(sites.prior), *sites.profiles.values()])
+        self.profile_shift, self.profile_matrix, self.profile_offset = (
+            nn.Buffer(_tensor(each)) for each in tables.values()
+        )
+
+    def corrected(self, features: Tensor, site: Tensor) -> Tensor:
+        return features - self.profile_shift.index_select(0, site)
+
+    def outputs(self, corrected: Tensor, site: Tensor) -> dict[str, Tensor]:
+        values = self.reduce(corrected)
+        matrix, offset = self.profile_matrix.index_select(0, site), self.profile_offset.index_select(0, site)
+        named = normalize(((values @ self.axes).unsqueeze(1) @ matrix).squeeze(1) + offset)
+        return {
+            contract.EMBEDDING: torch.where(site.unsqueeze(1) == 0, self.general(values), named),
+            **({contract.PROBABILITIES: self.disease(values).softmax(dim=1)} if self.disease else {}),
+            contract.SIGNATURE: values @ self.whitening,
+        }
 
 
 def fit_blind(rows: Rows, settings: BlindSettings) -> Fitted:
-    torch.manual_seed(settings.seed)
     rows = rows.thinned(settings.max_rows, settings.seed)
-    class_count = len(rows.classes)
-    reduce = fit_reduction(rows, settings.seed)
-    values = torch.cat([reduce(chunk) for chunk in rows.chunks()]).to(training_device())
+    sites = fit_sites(rows, settings.width, settings.seed)
+    general, guess_site = fit_general_path(rows, sites, settings)
+    disease = fit_head(rows, sites, settings)[0] if rows.classes else None
+    return Fitted(BlindAdaptor(sites, general, disease), guess_site)
+
+
+def fit_general_path(rows: Rows, sites: Sites, settings: BlindSettings) -> tuple[nn.Module, Callable[[Rows], Floats]]:
+    """Return the network from reduced features to embeddings, and its adversary's guesses."""
+    torch.manual_seed(settings.seed)
+    rows, width = rows.with_unknown_class(), max(1, round(GENERAL_SHARE * sites.prior.axes.shape[1]))
+    values = sites.values(rows).to(training_device())
     with on_training_device():
-        logits, cross_fitted = fit_disease(rows, values, settings.disease, settings.seed)
-        # Logits have one degree of freedom fewer than there are classes.
-        contrasts = torch.tensor(scipy.linalg.helmert(class_count)).float()
-        disease = nn.Sequential(logits, Affine(torch.zeros(class_count), contrasts.T))
-        tiles = TrainingTiles(rows, values)
-        morphology, adversary = fit_morphology(tiles, disease, settings.width_for(class_count), settings.morphology)
-        columns = SideBySide([disease, morphology])
-        unscaled = columns(values)
-        whiten = Affine(*whitening(unscaled))
-        arrange = _arrangement(unscaled, whiten, values, class_count - 1, settings.disease_share)
-        # Spread over all columns, the disease keeps its share even for a user who standardises each column.
-        turn = torch.tensor(scipy.fft.dct(np.eye(len(arrange.centre)), norm="ortho")).float().T
-        classifier = _classifier(arrange, turn, contrasts)
-        embed = Affine(arrange.centre, arrange.matrix @ turn)
-    adaptor = Adaptor(nn.Sequential(reduce, columns, embed), classifier).cpu().eval().requires_grad_(False)
-    whiten, adversary = whiten.cpu(), adversary.cpu()
+        network, adversary = fit_general(TrainingTiles(rows, values), width, settings.general)
+        code = nn.Sequential(network, Affine(*whitening(network(values)))).cpu()
+    sample, adversary = rows.thinned(SAMPLE_ROWS, settings.seed), adversary.cpu()
+    # The code is white, so this is the least-squares map to what the same tiles get under their own profiles.
+    decoder = code(sites.values(sample)).T @ torch.tensor(sites.embed(sample)) / len(sample)
 
     @torch.no_grad()
     def guess_site(unseen: Rows) -> Floats:
-        embedding = whiten(columns(reduce(unseen.features())))
-        return np.asarray(adversary(embedding, torch.tensor(unseen.label)).softmax(dim=1))
+        label = torch.tensor(unseen.with_unknown_class().label).clamp(max=adversary.class_count - 1)
+        return np.asarray(adversary(code(sites.values(unseen)), label).softmax(dim=1))
 
-    return Fitted(adaptor, guess_site, (rows, cross_fitted))
-
-
-def _arrangement(unscaled: Tensor, whiten: Affine, values: Tensor, scores: int, disease_share: float) -> Affine:
-    """Keeps the disease scores first. Morphology follows as uncorrelated columns, each as large as what it explains."""
-    decoder = whiten(unscaled)[:, scores:].T @ values / len(values)
-    explained, axes = torch.linalg.eigh(decoder @ decoder.T)
-    explained, axes = explained.flip(0).clamp(min=1e-3 * float(explained.max()) + 1e-12), axes.flip(1)
-    morphology = whiten.matrix[:, scores:] @ axes * ((1 - disease_share) * explained / explained.sum()).sqrt()
-    gain = (disease_share / unscaled[:, :scores].var(dim=0).sum().clamp(min=1e-12)).sqrt()
-    return Affine(whiten.centre, torch.cat([gain * torch.eye(len(whiten.centre), scores), morphology], dim=1))
+    return nn.Sequential(code, Affine(torch.zeros(width), decoder)), guess_site
 
 
-def _classifier(arrange: Affine, turn: Tensor, contrasts: Tensor) -> Affine:
-    """Reads the logits back from the embedding."""
-    gain = arrange.matrix[0, 0]
-    return Affine(-gain * arrange.centre @ turn, turn[: len(contrasts)].T @ contrasts / gain)
+def fit_head(rows: Rows, sites: Sites, settings: BlindSettings) -> tuple[nn.Module, Floats]:
+    """Return the disease head, and the labelled rows' probabilities from fits that left their patient out."""
+    torch.manual_seed(settings.seed)
+    values = sites.values(rows := rows.labelled()).to(training_device())
+    with on_training_device():
+        head, cross_fitted = fit_disease(rows, values, settings.disease, settings.seed)
+    return head.cpu(), cross_fitted
+
+
+def _tensor(values: Floats) -> Tensor:
+    return torch.tensor(np.ascontiguousarray(values), dtype=torch.float32)

@@ -1,4 +1,4 @@
-"""The first stage of our method: disease scores that owe nothing to the site."""
+"""The disease head: scores that owe nothing to the site. No embedding depends on it."""
 
 from dataclasses import dataclass, replace
 
@@ -63,12 +63,15 @@ class DiseaseLogits(nn.Module):
 
 
 def fit_disease(rows: Rows, values: Tensor, settings: DiseaseSettings, seed: int) -> tuple[DiseaseLogits, Floats]:
-    """Fit the disease scores, and return each row's probabilities from the member that did not see its patient."""
+    """Fit the disease scores, and return each row's probabilities from the member that did not see its patient.
+
+    The members learn from the rows that the zero-shot filter kept, and are calibrated on all, as serving sees all.
+    """
     settings = settings.suited_to(rows)
     members, scores = [], torch.zeros(len(rows), len(rows.classes))
     for held_out in rows.folds(FOLDS, seed):
-        mask = torch.tensor(held_out)
-        members.append(Member(TrainingTiles(rows.subset(~held_out), values[~mask]), settings))
+        mask, used = torch.tensor(held_out), ~held_out & rows.kept
+        members.append(Member(TrainingTiles(rows.subset(used), values[torch.tensor(used)]), settings))
         scores[mask] = members[-1](values[mask])
     calibration = fit_calibration(scores.cpu().numpy(), np.eye(len(rows.classes))[rows.label])
     return DiseaseLogits(members, calibration.scale, calibration.bias), calibration.probabilities

@@ -1,11 +1,10 @@
 """The methods that `train` offers."""
 
-from dataclasses import replace
 from typing import TypeAlias
 
 from siteblind.errors import SiteblindError
 from siteblind_training.adaptor.blind import BlindSettings, fit_blind
-from siteblind_training.adaptor.morphology import MorphologySettings
+from siteblind_training.adaptor.general import GeneralSettings
 from siteblind_training.adaptor.network import Fitted
 from siteblind_training.adaptor.paper import PaperSettings, fit_paper
 from siteblind_training.cohort.rows import Rows
@@ -19,8 +18,10 @@ def blind_settings(width: int | None = None, steps: int | None = None, seed: int
         raise SiteblindError(f"`steps=` must lie between 1 and {MOST_STEPS:,}.")
     if not 0 <= seed < 2**32:
         raise SiteblindError(f"`seed=` must lie between 0 and {2**32 - 1}.")
-    settings = BlindSettings(width=width, seed=seed)
-    return replace(settings, morphology=MorphologySettings(steps=steps)) if steps else settings
+    if width is not None and width < 1:
+        raise SiteblindError("`width=` must be 1 or more.")
+    general = GeneralSettings(steps=steps or GeneralSettings.steps)
+    return BlindSettings(width=width or BlindSettings.width, seed=seed, general=general)
 
 
 def choose_settings(method: str, width: int | None = None, steps: int | None = None, seed: int = 0) -> Settings:

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from siteblind.triton import contract
 from siteblind.types import Floats
 from siteblind_training.cohort.rows import Rows
 
@@ -38,15 +40,18 @@ class Affine(nn.Module):
 
 
 class Adaptor(nn.Module):
-    """Maps features to an embedding and probabilities. The classifier sees nothing but the embedding."""
+    """Maps features to an embedding and probabilities. `site` has the number of each row's profile, or 0."""
 
-    def __init__(self, projection: nn.Module, classifier: nn.Module) -> None:
-        super().__init__()
-        self.projection, self.classifier = projection, classifier
+    def corrected(self, features: Tensor, site: Tensor) -> Tensor:
+        """Return the features with the hospital's shift taken off."""
+        return features
 
-    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        embedding = self.projection(features)
-        return embedding, self.classifier(embedding).softmax(dim=1)
+    def outputs(self, corrected: Tensor, site: Tensor) -> dict[str, Tensor]:
+        """Return the outputs under their names in the served model."""
+        raise NotImplementedError
+
+    def forward(self, features: Tensor, site: Tensor) -> dict[str, Tensor]:
+        return self.outputs(self.corrected(features, site), site)
 
 
 @dataclass(frozen=True)
@@ -54,14 +59,15 @@ class Fitted:
     adaptor: Adaptor
     guess_site: Callable[[Rows], Floats]
     """This gives the adversary's own probabilities, so that an audit can set them beside a fresh probe's."""
-    cross_fitted: tuple[Rows, Floats] | None = None
-    """If the method has them, these are training rows with probabilities from fits that left their patient out."""
 
     @torch.no_grad()
     def apply(self, rows: Rows) -> tuple[Floats, Floats]:
-        """Return the rows' embeddings and probabilities."""
-        embeddings, probabilities = zip(*map(self.adaptor, rows.chunks()), strict=True)
-        return torch.cat(embeddings).numpy(), torch.cat(probabilities).numpy()
+        """Return the embeddings and probabilities that the rows get if their hospital is not named."""
+        found = [self.adaptor(chunk, torch.zeros(len(chunk), dtype=torch.int32)) for chunk in rows.chunks()]
+        embeddings = torch.cat([each[contract.EMBEDDING] for each in found]).numpy()
+        if not rows.classes:
+            return embeddings, np.empty((len(rows), 0))
+        return embeddings, torch.cat([each[contract.PROBABILITIES] for each in found]).numpy()
 
 
 def mlp(*widths: int, leak: float = 0) -> nn.Sequential:

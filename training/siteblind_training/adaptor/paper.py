@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from siteblind.triton import contract
 from siteblind.types import Floats
 from siteblind_training.adaptor.hardware import training_device
 from siteblind_training.adaptor.network import Adaptor, Fitted, Standardise, mlp
@@ -25,11 +26,21 @@ class PaperSettings:
     seed: int = 0
 
 
+class PaperAdaptor(Adaptor):
+    def __init__(self, projection: nn.Module, classifier: nn.Module) -> None:
+        super().__init__()
+        self.projection, self.classifier = projection, classifier
+
+    def outputs(self, corrected: Tensor, site: Tensor) -> dict[str, Tensor]:
+        embedding = self.projection(corrected)
+        return {contract.EMBEDDING: embedding, contract.PROBABILITIES: self.classifier(embedding).softmax(dim=1)}
+
+
 def fit_paper(rows: Rows, settings: PaperSettings) -> Fitted:
     torch.manual_seed(settings.seed)
     device = training_device()
     projection = nn.Sequential(Standardise.fit(rows), mlp(rows.width, settings.width, settings.width))
-    adaptor = Adaptor(projection, nn.Linear(settings.width, len(rows.classes))).to(device)
+    adaptor = PaperAdaptor(projection, nn.Linear(settings.width, len(rows.classes))).to(device)
     adversary = mlp(settings.width, 256, len(rows.sites)).to(device)
     optimiser = torch.optim.Adam([*adaptor.parameters(), *adversary.parameters()], settings.learning_rate, fused=True)
     label, site = torch.tensor(rows.label, device=device), torch.tensor(rows.site, device=device)

@@ -1,7 +1,7 @@
 """Brings features of any width and scale to one form, so that one set of settings serves every encoder."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from siteblind_training.adaptor.network import Affine, Standardise
 from siteblind_training.cohort.rows import Rows
@@ -17,8 +17,9 @@ def principal_axes(standardised: Tensor) -> tuple[Tensor, Tensor]:
     return axes[:, :count], singular[:count].square() / len(standardised)
 
 
-def fit_reduction(rows: Rows, seed: int) -> nn.Module:
+def fit_reduction(rows: Rows, seed: int) -> Affine:
     """Standardise and project onto the leading axes, keeping a total variance of `COMPONENTS`."""
+    torch.manual_seed(seed)
     sample = rows.thinned(SAMPLE_ROWS, seed)
     standardise = Standardise.fit(sample)
     axes, variances = principal_axes(standardise(sample.features()))

@@ -1,4 +1,4 @@
-"""Reduced training tiles in memory, with the statistics and random draws that both stages of our method need."""
+"""Reduced training tiles in memory, with the statistics and random draws that the networks of our method need."""
 
 import torch
 from torch import Tensor

@@ -24,7 +24,7 @@ TITLES: dict[Method, str] = {
     "combat": "ComBat",
     "leace": "LEACE",
     "paper": "Paper's adaptor",
-    "blind": "siteblind",
+    "blind": "siteblind, unnamed",
 }
 
 
@@ -52,8 +52,8 @@ def run_adaptor(train: Rows, test: Rows, settings: Settings) -> MethodOutput:
 
 
 def predict_disease(method: Method, train: Rows, test: Rows, settings: BlindSettings) -> Floats:
-    # Our disease scores are fixed before the adversarial stage, which can therefore be left out.
-    quick = replace(settings, morphology=replace(settings.morphology, steps=1))
+    # Our disease scores owe nothing to the adversarial stage, which can therefore be left out.
+    quick = replace(settings, general=replace(settings.general, steps=1))
     return run_method(method, train, test, quick).probabilities
 
 

@@ -28,12 +28,12 @@ class Fold:
 
 def fold_count(rows: Rows, seed: int) -> int:
     """Take the paper's five folds, unless only larger folds have enough patients of a site for it to be scored."""
+    return next((count for count in (FOLDS, FEWEST_FOLDS) if can_score(rows, count, seed)), FOLDS)
 
-    def can_score(count: int) -> bool:
-        counts = (rows.subset(fold).patient_counts() for fold in rows.folds(count, seed))
-        return any(each.max() >= metrics.MIN_PATIENTS_TO_NAME for each in counts)
 
-    return next(filter(can_score, (FOLDS, FEWEST_FOLDS)), FOLDS)
+def can_score(rows: Rows, folds: int, seed: int) -> bool:
+    counts = (rows.subset(fold).patient_counts() for fold in rows.folds(folds, seed))
+    return any(each.max() >= metrics.MIN_PATIENTS_TO_NAME for each in counts)
 
 
 def audit_fold(method: Method, train: Rows, test: Rows, settings: BlindSettings) -> Fold:

@@ -1,5 +1,6 @@
 """From a cohort and its feature sets to an audit's report."""
 
+import logging
 import os
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,13 +10,16 @@ from siteblind.errors import CohortError
 from siteblind.types import Progress, ignore_progress
 from siteblind_training.adaptor.blind import BlindSettings
 from siteblind_training.adaptor.hardware import run_all
-from siteblind_training.audit.cross_validation import FOLDS, fold_count
+from siteblind_training.audit.cross_validation import FOLDS, can_score, fold_count
 from siteblind_training.audit.experiments import Experiments, Key
 from siteblind_training.audit.findings import Report
+from siteblind_training.audit.joining import LARGE_PATIENTS, can_judge, find_tasks
 from siteblind_training.audit.page import write_report
 from siteblind_training.cohort.confounding import require_separable
 from siteblind_training.cohort.features import open_features
 from siteblind_training.cohort.rows import Rows
+
+log = logging.getLogger(__name__)
 
 MIN_PATIENTS = 2 * FOLDS
 FEWEST_ROWS, MOST_ROWS = 100, 200_000
@@ -37,19 +41,35 @@ def evaluate_features(
         opened = [stack.enter_context(open_features(table, file)) for file in feature_files]
         sets = [Rows.of(features.cohort, features.values) for features in opened]
         require_separable(sets[0])
-        settings.width_for(len(sets[0].classes))
         samples = [rows.thinned(max_rows, settings.seed) for rows in sets]
-        if (patients := samples[0].filtered().patients) < MIN_PATIENTS:
-            raise CohortError(f"{table} has {patients} patients; an audit needs at least {MIN_PATIENTS}.")
-        folds = folds or fold_count(samples[0], settings.seed)
-        return _audit(samples, _names(feature_files), len(sets[0]), folds, out, settings, progress)
+        labelled = samples[0].labelled()
+        folds = folds or (fold_count(labelled, settings.seed) if labelled.classes else FOLDS)
+        _say_what_cannot_be_judged(samples[0], folds, table, settings.seed)
+        plans = [
+            Experiments(name, sample, settings, folds, find_tasks(features.cohort))
+            for name, sample, features in zip(_names(feature_files), samples, opened, strict=True)
+        ]
+        return _audit(plans, samples[0], len(sets[0]), folds, out, settings.seed, progress)
+
+
+def _say_what_cannot_be_judged(rows: Rows, folds: int, table: Path, seed: int) -> None:
+    needed = f"three hospitals of {LARGE_PATIENTS} patients or more"
+    if rows.classes and (patients := rows.labelled().filtered().patients) < MIN_PATIENTS:
+        raise CohortError(f"{table} has {patients} labelled patients; an audit needs at least {MIN_PATIENTS}.")
+    if not rows.classes and not can_judge(rows):
+        raise CohortError(f"{table} is too small to judge: without labels, an audit needs {needed}.")
+    if not can_judge(rows):
+        log.warning("The cohort is too small to judge profiles and new hospitals, which takes %s.", needed)
+    if rows.classes and not can_score(rows.labelled(), folds, seed):
+        log.warning(
+            "The cohort is too small to judge the hospital, which takes about nine patients of one site and class."
+        )
 
 
 def _audit(
-    sets: list[Rows], names: list[str], rows: int, folds: int, out: Path, settings: BlindSettings, progress: Progress
+    plans: list[Experiments], sample: Rows, rows: int, folds: int, out: Path, seed: int, progress: Progress
 ) -> Report:
     out.mkdir(parents=True, exist_ok=True)
-    plans = [Experiments(name, sample, settings, folds) for name, sample in zip(names, sets, strict=True)]
     jobs = {(index, key): job for index, plan in enumerate(plans) for key, job in plan.jobs().items()}
     results: list[dict[Key, Any]] = [{} for _ in plans]
     progress(0, len(jobs))
@@ -59,14 +79,14 @@ def _audit(
     conclusions = list(map(Experiments.conclude, plans, results))
     report = Report(
         rows=rows,
-        filtered=not sets[0].kept.all(),
-        rows_used=len(sets[0]),
-        patients=sets[0].patients,
-        classes=sets[0].classes,
-        sites=sets[0].sites,
-        patient_counts=sets[0].patient_counts().tolist(),
+        filtered=not sample.kept.all(),
+        rows_used=len(sample),
+        patients=sample.patients,
+        classes=sample.with_unknown_class().classes,
+        sites=sample.sites,
+        patient_counts=sample.with_unknown_class().patient_counts().tolist(),
         folds=folds,
-        seed=settings.seed,
+        seed=seed,
         feature_sets=[findings for findings, _ in conclusions],
     )
     write_report(out, report, [pictures for _, pictures in conclusions])

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from siteblind._util.documents import Document
 
 
@@ -44,16 +46,30 @@ class SweepPoint(Document):
     disease_accuracy: float | None
 
 
+class TaskFindings(Document):
+    transfer: float | None
+    """This is the AUC of a classifier that was trained at other hospitals."""
+    shortcut: float | None
+    """This is the AUC after training in which the hospital gave the answer away. Under 0.5, it was learned instead."""
+
+
+class ProfileFindings(Document):
+    hospital: float | None
+    tasks: dict[str, TaskFindings]
+
+
 class FeatureSet(Document):
     name: str
     width: int
     verdict: str
     methods: dict[str, MethodFindings]
     sweep: list[SweepPoint]
+    profiles: dict[str, ProfileFindings] | None = Field(None, exclude_if=lambda found: found is None)
+    """Format 1 lacks this. It is empty if too few hospitals are large enough."""
 
 
 class Report(Document):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     rows: int
     rows_used: int
     filtered: bool

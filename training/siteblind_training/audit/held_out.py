@@ -1,10 +1,14 @@
-"""The held-out figures of a model card: the same training, without a quarter of the patients."""
+"""The held-out figures of a model card, which are taken on a quarter of the patients."""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from siteblind.model.card import HeldOut, Pooling
 from siteblind.types import Floats
-from siteblind_training.adaptor.methods import Settings, fit_adaptor
+from siteblind_training.adaptor.blind import BlindSettings
+from siteblind_training.adaptor.paper import PaperSettings, fit_paper
+from siteblind_training.adaptor.sites import fit_sites
 from siteblind_training.audit.metrics import defined, macro_auc, site_aucs
 from siteblind_training.audit.probes import guess_sites, linear_probe, mlp_probe, tuned_disease_probe
 from siteblind_training.cohort.rows import Rows
@@ -15,24 +19,48 @@ PROBE_ROWS = 6000
 HELD_OUT_ROWS = 50_000
 
 
-def score_held_out(rows: Rows, settings: Settings) -> tuple[HeldOut, Pooling]:
-    """Return the card's figures for the held-out patients, and a pooling that is fitted on them."""
-    fold, seed = rows.folds(FOLDS, settings.seed)[0], settings.seed
-    seen, unseen = rows.subset(~fold).filtered(), rows.subset(fold).thinned(HELD_OUT_ROWS, seed)
-    fitted, train, test = fit_adaptor(seen, settings), seen.thinned(PROBE_ROWS, seed), unseen.thinned(PROBE_ROWS, seed)
-    raw_train, raw_test, (embeddings, probabilities) = (
-        train.features().numpy(),
-        test.features().numpy(),
-        fitted.apply(test),
-    )
-    figures = HeldOut(
+def held_out_split(rows: Rows, seed: int) -> tuple[Rows, Rows]:
+    fold = rows.folds(FOLDS, seed)[0]
+    return rows.subset(~fold), rows.subset(fold)
+
+
+def score_paper(rows: Rows, settings: PaperSettings) -> tuple[HeldOut, Pooling]:
+    """Train a second time. Return the figures for the held-out patients, and a pooling that is fitted on them."""
+    seen, unseen = held_out_split(rows, settings.seed)
+    fitted, unseen = fit_paper(seen.filtered(), settings), unseen.thinned(HELD_OUT_ROWS, settings.seed)
+    probabilities = fitted.apply(unseen)[1]
+    figures = _figures(seen, unseen, lambda each: fitted.apply(each)[0], settings.seed)
+    return _with_disease(figures, seen, unseen, probabilities, settings.seed), fit_pooling(unseen, probabilities)
+
+
+def score_blind(rows: Rows, cross_fitted: Floats | None, settings: BlindSettings) -> HeldOut:
+    """`cross_fitted` has the labelled rows' probabilities, each from a fit that left the patient out."""
+    seen, unseen = held_out_split(rows, seed := settings.seed)
+    sites = fit_sites(seen, settings.width, seed)
+    figures = _figures(seen, unseen.subset(np.isin(unseen.site, seen.site)), sites.embed, seed)
+    if cross_fitted is None:
+        return figures
+    seen, unseen = held_out_split(labelled := rows.labelled(), seed)
+    return _with_disease(figures, seen, unseen, cross_fitted[np.isin(labelled.position, unseen.position)], seed)
+
+
+def _figures(seen: Rows, unseen: Rows, embed: Callable[[Rows], Floats], seed: int) -> HeldOut:
+    train, test = (each.thinned(PROBE_ROWS, seed).with_unknown_class() for each in (seen, unseen))
+    return HeldOut(
         patients=unseen.patients,
-        site_auc=_site_auc(fitted.apply(train)[0], train, embeddings, test),
-        site_auc_raw=_site_auc(raw_train, train, raw_test, test),
-        disease_auc=defined(macro_auc(test.label, probabilities)),
-        disease_auc_raw=defined(macro_auc(test.label, tuned_disease_probe(raw_train, train, raw_test))),
+        site_auc=_site_auc(embed(train), train, embed(test), test) if len(test) else None,
+        site_auc_raw=_site_auc(train.features().numpy(), train, test.features().numpy(), test) if len(test) else None,
+        disease_auc=None,
+        disease_auc_raw=None,
     )
-    return figures, fit_pooling(unseen, fitted.apply(unseen)[1])
+
+
+def _with_disease(figures: HeldOut, seen: Rows, unseen: Rows, probabilities: Floats, seed: int) -> HeldOut:
+    train, test = seen.filtered().thinned(PROBE_ROWS, seed), unseen.thinned(PROBE_ROWS, seed)
+    raw = tuned_disease_probe(train.features().numpy(), train, test.features().numpy())
+    ours = probabilities[np.isin(unseen.position, test.position)]
+    aucs = {"disease_auc": macro_auc(test.label, ours), "disease_auc_raw": macro_auc(test.label, raw)}
+    return figures.model_copy(update={name: defined(auc) for name, auc in aucs.items()})
 
 
 def _site_auc(of_train: Floats, train: Rows, of_test: Floats, test: Rows) -> float | None:

@@ -8,6 +8,7 @@ import jinja2
 from siteblind._util.files import atomic_files
 from siteblind_training.audit.compared_methods import TITLES
 from siteblind_training.audit.findings import Report
+from siteblind_training.audit.joining import SETTINGS
 
 
 def write_report(out: Path, report: Report, pictures: list[dict[str, bytes]]) -> None:
@@ -19,7 +20,7 @@ def write_report(out: Path, report: Report, pictures: list[dict[str, bytes]]) ->
         for number, each in enumerate(pictures, 1)
         for kind, png in each.items()
     }
-    files["report.html"] = template.render(report=report, titles=TITLES, pictures=inline).encode()
+    files["report.html"] = template.render(report=report, titles=TITLES, settings=SETTINGS, pictures=inline).encode()
     files["report.json"] = report.to_json().encode()
     with atomic_files(*(out / name for name in files)) as staged:
         for path, content in zip(staged, files.values(), strict=True):

@@ -78,8 +78,12 @@ def guess_sites(probe: Probe, train: Floats, train_rows: Rows, test: Floats, tes
 
     The first alone could be fooled: an adaptor can hide the site for the very patients that it was trained on.
     """
-    count = len(train_rows.sites)
-    among_held_out = np.full((len(test), count), 1 / count)
-    for fold in test_rows.folds(3, seed=0) if test_rows.patients > 1 else []:
-        among_held_out[fold] = probe(test[~fold], test_rows.site[~fold], count, test[fold])
-    return probe(train, train_rows.site, count, test), among_held_out
+    return probe(train, train_rows.site, len(train_rows.sites), test), guess_held_out_sites(probe, test, test_rows)
+
+
+def guess_held_out_sites(probe: Probe, values: Floats, rows: Rows) -> Floats:
+    """Guess each row's site with a probe that was fitted on other patients among these."""
+    guesses = np.full((len(values), count := len(rows.sites)), 1 / count)
+    for fold in rows.folds(3, seed=0) if rows.patients > 1 else []:
+        guesses[fold] = probe(values[~fold], rows.site[~fold], count, values[fold])
+    return guesses

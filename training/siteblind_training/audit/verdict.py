@@ -1,6 +1,8 @@
 """The plain words with which a report opens."""
 
-from siteblind_training.audit.findings import Figure
+import numpy as np
+
+from siteblind_training.audit.findings import Figure, ProfileFindings
 
 NEAR_CHANCE = 0.65
 REDUCED = 0.8
@@ -10,6 +12,27 @@ NO_SIGNAL = 0.55
 
 def verdict(raw: dict[str, Figure], ours: dict[str, Figure]) -> str:
     return f"{_on_hospital(_leak(raw), _leak(ours))} {_on_disease(raw['disease'].mean, ours['disease'].mean)}"
+
+
+def on_profiles(found: dict[str, ProfileFindings]) -> str:
+    if not found or any(each.hospital is None for each in found.values()):
+        return "Nothing is known of new hospitals, or of profiles: too few hospitals are large enough to test them."
+    raw, known, joined, new = (found[setting] for setting in ("raw", "known", "joined", "new"))
+    words = (
+        f"At hospitals that training never saw, a probe names the hospital at {new.hospital:.2f}, or at "
+        f"{joined.hospital:.2f} once they have joined (with profiles from training {known.hospital:.2f}, raw features "
+        f"{raw.hospital:.2f})."
+    )
+    if not (tasks := [name for name, task in raw.tasks.items() if task.transfer is not None]):
+        return f"{words} No task has enough patients on both sides to tell what is kept."
+    (before, tricked), (after, resisted) = (
+        np.array([(each.tasks[name].transfer, each.tasks[name].shortcut) for name in tasks], float).mean(axis=0)
+        for each in (raw, joined)
+    )
+    return (
+        f"{words} On {len(tasks)} of your tasks, joined hospitals give a mean AUC of {after:.2f} (raw features "
+        f"{before:.2f}), and {resisted:.2f} where the hospital is a shortcut (raw features {tricked:.2f})."
+    )
 
 
 def _leak(figures: dict[str, Figure]) -> float | None:
@@ -27,7 +50,10 @@ def _on_hospital(before: float | None, after: float | None) -> str:
         finding = "The hospital is reduced, but not gone"
     else:
         finding = "The hospital is not removed"
-    return f"{finding}: the strongest fresh probe names it at AUC {after:.2f} (raw features {before:.2f}, chance 0.50)."
+    return (
+        f"{finding} for unnamed slides of the training hospitals: the strongest fresh probe names it at "
+        f" AUC {after:.2f} (raw features {before:.2f}, chance 0.50)."
+    )
 
 
 def _on_disease(before: float | None, after: float | None) -> str:

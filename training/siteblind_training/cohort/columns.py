@@ -4,6 +4,7 @@ import logging
 import re
 import unicodedata
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
@@ -19,6 +20,7 @@ ALIASES = {
     "patient": ("case_id", "caseid", "patient_id", "patientid", "case", "case_submitter_id", "subject_id", "subject"),
 }
 """CLAM, STAMP and the GDC call the columns so. Our own name comes first where a table has several."""
+KNOWN_COLUMNS = ("site", "label", "path", *ALIASES, *chain(*ALIASES.values()))
 
 log = logging.getLogger(__name__)
 
@@ -28,20 +30,28 @@ ROW_COLUMN = "feature_row"
 ZERO_SHOT_COLUMN, KEPT, DROPPED = "zero_shot", "kept", "dropped"
 
 
-def read_cohort(path: Path, also_required: Sequence[str] = ()) -> pd.DataFrame:
-    """Return the checked table, indexed by line number, with `slide`, `patient`, `site` and `label` all filled."""
-    cohort = read_table(path, ["site", "label", *also_required])
-    for column, aliases in ALIASES.items():
-        named = {re.sub(r"[\s.-]+", "_", name): name for name in cohort}
-        if column not in cohort and (alias := next(filter(None, map(named.get, aliases)), None)):
-            cohort[column] = cohort[alias]
+def read_cohort(path: Path, also_required: Sequence[str] = (), for_training: bool = True) -> pd.DataFrame:
+    """Return the checked table, indexed by line number, with `slide`, `patient`, `site` and `label`.
+
+    A label may be missing, and is then empty. Unless the table is `for_training`, so may the site.
+    """
+    cohort = read_table(
+        path,
+        [*["site"] * for_training, *also_required],
+        expected=KNOWN_COLUMNS,
+    )
+    _adopt_aliases(cohort)
     if "slide" not in cohort and "path" not in cohort:
         raise CohortError(f"{path} has no column slide; add one, so that a slide's rows can be kept together.")
     _fill_from(cohort, "slide", "path")
-    _fill_patients(cohort)
+    if for_training:
+        _warn_of_missing_patients(cohort)
+    _fill_from(cohort, "patient", "slide")
+    for column in ("site", "label"):
+        cohort[column] = cohort[column].mask(_is_missing(cohort[column]), "") if column in cohort else ""
     for column in ("slide", "patient", "site", "label"):
         cohort[column] = _in_one_form(cohort[column])
-    for column in ("slide", "site", "label", *also_required):
+    for column in ("slide", *["site"] * for_training, *also_required):
         _require_values(cohort[column], path)
     for column in ("patient", "site", "label"):
         _require_one_spelling(cohort[column], path)
@@ -54,6 +64,10 @@ def read_cohort(path: Path, also_required: Sequence[str] = ()) -> pd.DataFrame:
     return cohort
 
 
+def is_placeholder(value: str) -> bool:
+    return value.lower() in PLACEHOLDERS or bool(OTHER_PLACEHOLDERS.fullmatch(value.lower()))
+
+
 def require_one_per_slide(cohort: pd.DataFrame, column: str, path: Path) -> None:
     first = cohort.groupby("slide")[column].transform("first")
     if (clash := cohort[column] != first).any():
@@ -62,7 +76,14 @@ def require_one_per_slide(cohort: pd.DataFrame, column: str, path: Path) -> None
         raise CohortError(f"{path}, line {line}: this slide has another {column} on line {earlier}; correct one.")
 
 
-def _fill_patients(cohort: pd.DataFrame) -> None:
+def _adopt_aliases(cohort: pd.DataFrame) -> None:
+    named = {re.sub(r"[\s.-]+", "_", name): name for name in cohort}
+    for column, aliases in ALIASES.items():
+        if column not in cohort and (alias := next(filter(None, map(named.get, aliases)), None)):
+            cohort[column] = cohort[alias]
+
+
+def _warn_of_missing_patients(cohort: pd.DataFrame) -> None:
     unnamed = cohort.slide[_is_missing(cohort.patient)] if "patient" in cohort else cohort.slide
     if len(unnamed):
         log.warning(
@@ -70,7 +91,6 @@ def _fill_patients(cohort: pd.DataFrame) -> None:
             "figures will be too good; add a `patient` column.",
             f"{unnamed.nunique():,}",
         )
-    _fill_from(cohort, "patient", "slide")
 
 
 def _in_one_form(values: pd.Series) -> pd.Series:
@@ -90,13 +110,7 @@ def _fill_from(cohort: pd.DataFrame, column: str, fallback: str) -> None:
 
 
 def _is_missing(values: pd.Series) -> pd.Series:
-    return values.isin(
-        [
-            value
-            for value in values.unique()
-            if value.lower() in PLACEHOLDERS or OTHER_PLACEHOLDERS.fullmatch(value.lower())
-        ]
-    )
+    return values.isin(list(filter(is_placeholder, values.unique())))
 
 
 def _require_values(values: pd.Series, path: Path) -> None:

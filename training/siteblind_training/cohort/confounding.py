@@ -21,12 +21,14 @@ class ConfoundedCohortError(CohortError):
 
 
 def require_separable(rows: Rows) -> None:
-    if not 2 <= len(rows.classes) <= MOST_CLASSES or not 2 <= len(rows.sites) <= MOST_SITES:
+    if len(rows.classes) == 1 or len(rows.classes) > MOST_CLASSES or not 2 <= len(rows.sites) <= MOST_SITES:
         raise CohortError(
             f"The cohort has {len(rows.classes)} labels and {len(rows.sites)} sites; "
-            f"give 2 to {MOST_CLASSES} labels and 2 to {MOST_SITES} sites."
+            f"give no labels or 2 to {MOST_CLASSES}, and 2 to {MOST_SITES} sites."
         )
-    counts = rows.filtered().patient_counts()
+    if not rows.classes:
+        return
+    counts = rows.filtered().labelled().patient_counts()
     if (rare := counts.sum(axis=0) < MIN_PATIENTS_PER_CLASS).any():
         cause = f"Label {rows.classes[rare.argmax()]} has under two patients"
         if rows.kept.all():

@@ -11,8 +11,8 @@ import pandas as pd
 
 from siteblind._util.documents import Document
 from siteblind.errors import CohortError
-from siteblind.model.card import EncoderCard, Tiling
-from siteblind.types import Floats
+from siteblind.model.card import EncoderCard, ModelCard, Tiling
+from siteblind.types import Floats, Integers
 from siteblind_training.cohort.columns import ROW_COLUMN, read_cohort
 from siteblind_training.cohort.feature_files import gathered
 
@@ -35,12 +35,11 @@ class Features:
 
 
 @contextmanager
-def open_features(table: Path, path: Path) -> Iterator[Features]:
+def open_features(table: Path, path: Path, for_training: bool = True) -> Iterator[Features]:
     """`path` is a NumPy file, a folder that `embed` wrote, or a folder with an HDF5 or PyTorch file for each slide."""
-    cohort = read_cohort(table)
-    path = path / "features.npy" if (path / "features.npy").exists() else path
-    if not path.is_dir():
-        yield read_features(path, cohort)
+    cohort = read_cohort(table, for_training=for_training)
+    if matrix := matrix_file(path):
+        yield read_features(matrix, cohort)
         return
     with gathered(path, table, cohort) as (tiles, values):
         _require_finite(values, tiles, path)
@@ -48,34 +47,58 @@ def open_features(table: Path, path: Path) -> Iterator[Features]:
 
 
 def read_features(path: Path, cohort: pd.DataFrame) -> Features:
+    values = open_matrix_file(path, len(cohort))
+    if ROW_COLUMN in cohort:
+        cohort = cohort.iloc[feature_rows(cohort[ROW_COLUMN], path).argsort()]
+    _require_finite(values, cohort, path)
+    return Features(cohort, values, read_feature_card(path, values.shape[1]))
+
+
+def matrix_file(path: Path) -> Path | None:
+    """Return the NumPy file that a path names, or None for a folder with a file for each slide."""
+    path = path / "features.npy" if (path / "features.npy").exists() else path
+    return None if path.is_dir() else path
+
+
+def open_matrix_file(path: Path, rows: int) -> Floats:
     try:
-        values = np.lib.format.open_memmap(path, mode="r")  # Never unpickles.
+        values: Floats = np.lib.format.open_memmap(path, mode="r")  # Never unpickles.
     except ValueError as error:
         raise CohortError(f"{path} is not a whole NumPy array of numbers; save it with numpy.save.") from error
     if values.ndim != 2 or values.dtype.kind not in "fiu" or not values.shape[1]:
         raise CohortError(f"{path} holds {values.dtype} of shape {values.shape}; give numbers as rows by features.")
-    if len(values) != len(cohort):
+    if len(values) != rows:
         raise CohortError(
-            f"{path} has {len(values):,} rows but the cohort has {len(cohort):,}; "
+            f"{path} has {len(values):,} rows but the cohort has {rows:,}; "
             "give the cohort.csv that was written with these features."
         )
-    cohort = _in_feature_order(cohort, path)
-    _require_finite(values, cohort, path)
-    return Features(cohort, values, _read_card(path.with_suffix(".json"), values.shape))
+    return values
 
 
-def _in_feature_order(cohort: pd.DataFrame, path: Path) -> pd.DataFrame:
-    if ROW_COLUMN not in cohort:
-        return cohort
+def feature_rows(stated: pd.Series, path: Path) -> Integers:
+    """Return each line's row in the matrix. `stated` is the table's column of them, indexed by line."""
     # A spreadsheet may group the thousands or add decimals, and 1,000 can be either. Only one reading has every row.
-    readings = (cohort[ROW_COLUMN].str.replace(marks, "", regex=True) for marks in (r"[.,]0+$|[.,\s'’]", r"[.,\s'’]"))
-    numbers = [pd.to_numeric(text, errors="coerce") for text in readings]
-    rows, wrong = min(
-        ((each, ~each.isin(range(len(cohort))) | each.duplicated()) for each in numbers), key=lambda pair: pair[1].sum()
-    )
-    if wrong.any():
-        raise CohortError(f"Line {wrong.idxmax()} of the cohort has no {ROW_COLUMN} of its own in {path}; embed again.")
-    return cohort.iloc[rows.argsort()]
+    first_wrong = []
+    for marks in (r"[.,]0+$|[.,\s'’]", r"[.,\s'’]"):
+        rows = pd.to_numeric(stated.str.replace(marks, "", regex=True), errors="coerce")
+        if not (wrong := ~rows.isin(range(len(stated))) | rows.duplicated()).any():
+            return np.asarray(rows, np.int64)
+        first_wrong.append(wrong.idxmax())
+    raise CohortError(f"Line {max(first_wrong)} of the cohort has no {ROW_COLUMN} of its own in {path}; embed again.")
+
+
+def require_fit(model: ModelCard, width: int, card: FeatureCard | None) -> None:
+    """Refuse features that were not made as the model's own were, as far as they say."""
+    if width != model.feature_width:
+        raise CohortError(
+            f"The features are {width} wide, but {model.name} takes {model.feature_width}; use its encoder."
+        )
+    if card and model.encoder and not (model.encoder.describes(card.encoder) or card.encoder.describes(model.encoder)):
+        raise CohortError(f"The features are not from {model.encoder.name} as {model.name} has it; embed them again.")
+    if card and card.tiling and model.tiling and card.tiling != model.tiling:
+        raise CohortError(
+            f"The features are of another tiling than those of {model.name}; embed them as its card says."
+        )
 
 
 def _require_finite(values: Floats, cohort: pd.DataFrame, path: Path) -> None:
@@ -85,10 +108,10 @@ def _require_finite(values: Floats, cohort: pd.DataFrame, path: Path) -> None:
             raise CohortError(f"{path} has non-finite values for line {line} of the cohort; embed that row again.")
 
 
-def _read_card(path: Path, shape: tuple[int, ...]) -> FeatureCard | None:
-    if not path.exists():
+def read_feature_card(matrix: Path, width: int) -> FeatureCard | None:
+    if not (path := matrix.with_suffix(".json")).exists():
         return None
     card = FeatureCard.parse(path.read_bytes(), path, CohortError)
-    if card.encoder.width != shape[1]:
+    if card.encoder.width != width:
         raise CohortError(f"{path} describes features of another width; embed again, or remove it.")
     return card

@@ -16,7 +16,10 @@ from siteblind_training.cohort.features import CHUNK_ROWS
 
 @dataclass(frozen=True)
 class Rows:
-    """`label`, `site`, `slide` and `patient` are codes, which keep their meaning in every subset."""
+    """`label`, `site`, `slide` and `patient` are codes, which keep their meaning in every subset.
+
+    A missing label is -1.
+    """
 
     source: Floats
     position: Integers
@@ -31,7 +34,7 @@ class Rows:
 
     @classmethod
     def of(cls, cohort: pd.DataFrame, features: Floats) -> Self:
-        label, classes = pd.factorize(cohort.label, sort=True)
+        label, classes = pd.factorize(cohort.label.mask(cohort.label == ""), sort=True)
         site, sites = pd.factorize(cohort.site, sort=True)
         slide, patient = pd.factorize(cohort.slide)[0], pd.factorize(cohort.patient)[0]
         kept = (
@@ -49,12 +52,13 @@ class Rows:
     @property
     def bag(self) -> Integers:
         """Number each slide's tiles of one class as a bag, counting from 0."""
-        return np.unique(self.slide * len(self.classes) + self.label, return_inverse=True)[1]
+        return np.unique(self.slide * (len(self.classes) + 1) + self.label, return_inverse=True)[1]
 
     @property
     def has_tile_labels(self) -> bool:
         """Tell whether labels vary within a slide."""
-        return bool(self.bag.max() + 1 > len(np.unique(self.slide)))
+        rows = self.labelled()
+        return len(np.unique(rows.bag)) > len(np.unique(rows.slide))
 
     @property
     def patients(self) -> int:
@@ -87,6 +91,22 @@ class Rows:
             name: getattr(self, name)[index] for name in ("position", "label", "site", "slide", "patient", "kept")
         }
         return replace(self, **columns)
+
+    def labelled(self) -> Self:
+        return self.subset(self.label >= 0)
+
+    def with_unknown_class(self) -> Self:
+        """Make the rows that have no label a class of their own."""
+        if (self.label >= 0).all():
+            return self
+        return replace(self, label=np.where(self.label < 0, len(self.classes), self.label), classes=[*self.classes, ""])
+
+    def class_shares(self) -> Floats:
+        """Return a row of class shares for each row. One without a label gets those of its site's labelled rows."""
+        if not self.classes:
+            return np.ones((len(self), 1))
+        known = pd.DataFrame(np.eye(len(self.classes))[self.label]).mask(pd.Series(self.label < 0), axis=0)
+        return np.asarray(known.fillna(known.groupby(self.site).transform("mean")).fillna(known.mean()))
 
     def filtered(self) -> Self:
         """Return the rows that training may use. The filter reads the label, so never judge on these alone."""

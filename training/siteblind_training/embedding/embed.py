@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from siteblind.errors import CohortError, ModelError, ServerError
-from siteblind.model.card import checked_tiling
+from siteblind.model.card import Tiling, checked_tiling
 from siteblind.model.choices import Colour, Stain
 from siteblind.scoring.open_runner import open_runner
 from siteblind.scoring.runner import RunnerSettings
@@ -32,6 +32,8 @@ class EmbedSettings:
     seed: int = 0
     encoder: str | None = None
     """If this is given, running servers must have this encoder."""
+    tiling: Tiling | None = None
+    """If this is given, it takes the place of the four settings of the tiling, as when a model dictates it."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ def embed_cohort(
         own = catalogued(served) or GENERIC
         mpp = own.mpp if settings.tile_mpp is None else settings.tile_mpp
         tile_px = own.tile_px if settings.tile_px is None else settings.tile_px
-        tiling = checked_tiling(mpp, tile_px, settings.colour, settings.stain)
+        tiling = settings.tiling or checked_tiling(mpp, tile_px, settings.colour, settings.stain)
         embedder = Embedder(extractor, tiling, settings.sample, settings.seed, tile_filter)
         return embedder.run(sources, out, progress, explain)
 
@@ -76,6 +78,8 @@ def _open_filter(settings: FilterSettings, sources: Sources, stack: ExitStack) -
     from siteblind_training.embedding.zero_shot import load_zero_shot, read_prompts  # This needs torch.
     from siteblind_training.encoders.lookup import find_encoder
 
+    if (unlabelled := sources.cohort.label == "").any():
+        raise CohortError(f"{sources.table}, line {unlabelled.idxmax()}: no label, which the zero-shot filter needs.")
     prompts = read_prompts(settings.prompts, sources.cohort.label)
     try:
         zero_shot = load_zero_shot(find_encoder(settings.model, settings.weights), prompts)

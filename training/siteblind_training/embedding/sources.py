@@ -43,7 +43,7 @@ class Sources:
 
 def list_sources(table: Path, mpp: float | None = None) -> Sources:
     """Read the table and check its files. `mpp` applies to the rows that state no scale."""
-    cohort = read_cohort(table, also_required=["path"])
+    cohort = read_cohort(table, also_required=["path"], for_training=False)
     paths, masks = (_existing(cohort, column, table) for column in ("path", "mask"))
     scales, scenes = _scales(cohort, mpp, table), _scenes(cohort, table)
     files = [

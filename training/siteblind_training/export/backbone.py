@@ -85,7 +85,7 @@ def _export(encoder: "Encoder", folder: Path) -> None:
     backbone = load_backbone(encoder)
     example = torch.zeros((2, spec.input_px, spec.input_px, 3), dtype=torch.uint8)
     try:
-        program = to_onnx(backbone, example, contract.TILES, [contract.FEATURES])
+        program = to_onnx(backbone, {contract.TILES: example}, [contract.FEATURES])
     except torch.onnx.OnnxExporterError as error:
         raise ModelError(f"PyTorch cannot export {spec.name} to ONNX as an image encoder; choose another.") from error
     shape = list(program.model.graph.outputs[0].shape or ())

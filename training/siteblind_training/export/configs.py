@@ -32,8 +32,11 @@ def tensorrt_config(encoder: EncoderCard) -> schema.ModelConfig:
 
 def adaptor_config(card: ModelCard) -> schema.ModelConfig:
     features = schema.ModelInput(name=contract.FEATURES, data_type=schema.TYPE_FP32, dims=[card.feature_width])
-    config = _onnx_model(contract.ADAPTOR, features, _adaptor_outputs(card))
+    config = _onnx_model(contract.ADAPTOR, features, contract.adaptor_outputs(card))
     config.instance_group.add(kind=schema.ModelInstanceGroup.KIND_CPU)  # Too small to gain from a GPU.
+    if card.profiles:
+        config.input.append(_site())
+        config.parameters[contract.PROFILES_PARAMETER].string_value = str(len(card.profiles))
     return config
 
 
@@ -42,12 +45,13 @@ def ensemble_config(card: ModelCard, encoder: EncoderCard) -> schema.ModelConfig
         name=contract.ENSEMBLE,
         platform="ensemble",
         max_batch_size=contract.MAX_BATCH,
-        input=[_tiles(encoder)],
-        output=_outputs({**_adaptor_outputs(card), contract.FEATURES: encoder.width}),
+        input=[_tiles(encoder), *[_site()] * bool(card.profiles)],
+        output=_outputs({**contract.adaptor_outputs(card), contract.FEATURES: encoder.width}),
     )
+    site = {contract.SITE: contract.SITE} if card.profiles else {}
     for step, inputs in (
         (backbone_config(encoder, "auto"), {contract.TILES: contract.TILES}),
-        (adaptor_config(card), {contract.FEATURES: contract.ADAPTOR_INPUT}),
+        (adaptor_config(card), {contract.FEATURES: contract.ADAPTOR_INPUT} | site),
     ):
         config.ensemble_scheduling.step.add(
             model_name=step.name,
@@ -77,8 +81,8 @@ def _tiles(encoder: EncoderCard) -> schema.ModelInput:
     return schema.ModelInput(name=contract.TILES, data_type=schema.TYPE_UINT8, dims=[*[encoder.input_px] * 2, 3])
 
 
-def _adaptor_outputs(card: ModelCard) -> dict[str, int]:
-    return {contract.EMBEDDING: card.embedding_width, contract.PROBABILITIES: len(card.classes), contract.DISTANCE: 1}
+def _site() -> schema.ModelInput:
+    return schema.ModelInput(name=contract.SITE, data_type=schema.TYPE_INT32, dims=[1], optional=True)
 
 
 def _outputs(widths: dict[str, int]) -> list[schema.ModelOutput]:

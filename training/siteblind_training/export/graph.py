@@ -14,17 +14,17 @@ OPSET = 18
 """This opset keeps LayerNorm as one operator, and loads in every current release of NVIDIA's container."""
 
 
-def to_onnx(module: nn.Module, example: Tensor, input_name: str, output_names: Sequence[str]) -> ONNXProgram:
-    """Export with a free batch size. `example` needs two rows or more, or the size is taken as fixed."""
+def to_onnx(module: nn.Module, examples: dict[str, Tensor], output_names: Sequence[str]) -> ONNXProgram:
+    """Export with a free batch size. Each input's example needs two rows or more, or the size is taken as fixed."""
     for chatty in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(chatty).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             module.eval(),
-            (example,),
-            input_names=[input_name],
+            tuple(examples.values()),
+            input_names=list(examples),
             output_names=output_names,
-            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            dynamic_shapes=({0: torch.export.Dim("batch")},) * len(examples),
             opset_version=OPSET,
             dynamo=True,
             verbose=False,

@@ -11,19 +11,23 @@ from siteblind.gateway.jobs.inbox import Inbox
 from siteblind.gateway.jobs.model_client import ModelClient
 from siteblind.gateway.jobs.queue import Outcome, Request
 from siteblind.gateway.jobs.retries import Retrier
+from siteblind.gateway.jobs.shift_watch import ShiftWatch
 from siteblind.gateway.jobs.state import State
 from siteblind.gateway.reports.objects import result_objects
-from siteblind.results.hdf5 import write_hdf5
+from siteblind.results.hdf5 import read_signature, write_hdf5
 from siteblind.results.result import ScoredResult, SlideResult
-from siteblind.scoring.scorer import count_slide
+from siteblind.scoring.scorer import ScoreOptions, count_slide
 from siteblind.slides.dicom.headers import read_header
 from siteblind.slides.dicom.location import Location, ReceivedSeries, WebSeries
 from siteblind.status import Status
+
+REFERENCE_TILES = 100
 
 
 class JobScorer:
     def __init__(self, config: Config, state: State, models: dict[str, ModelClient]) -> None:
         self._config, self._state, self._models, self._inbox = config, state, models, Inbox(state.inbox)
+        self._shifts = ShiftWatch(state.results)
 
     def score(self, job: str, request: Request, retried: Retrier) -> Outcome:
         if request.model is None:
@@ -39,6 +43,7 @@ class JobScorer:
             objects = result_objects(header, result, request.enlargement, kinds, request.revision)
             retried(lambda: self._keep(job, result, objects))
         count_slide(record := result.record, request.site)
+        self._shifts.observe(read_signature(self._state.results / f"{job}.h5"))
         return Outcome(
             status=record.status,
             error=record.error,
@@ -69,9 +74,10 @@ class JobScorer:
     def _result(retried: Retrier, model: ModelClient, request: Request, series: Location) -> SlideResult:
         def score() -> SlideResult:
             with model.turns:  # Not held through the pauses, in which another PACS's slide can be scored.
-                return scorer.score(series)
+                return scorer.score_with(series, options)
 
         scorer, fault = retried(model.scorer), request.fault or ""
+        options = ScoreOptions(site=request.site, needs_profile=False, reference_tiles=REFERENCE_TILES)
         try:
             if not fault:
                 return retried(score)
@@ -81,7 +87,7 @@ class JobScorer:
             fault = f"{error.cause}."
         except SlideError as error:
             fault = str(error)
-        return retried(lambda: scorer.failure(series, fault))
+        return retried(lambda: scorer.failure(series, options, fault))
 
     def _keep(self, job: str, result: SlideResult, objects: dict[str, Any]) -> None:
         record, results = result.record, self._state.results

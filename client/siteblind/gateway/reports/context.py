@@ -44,7 +44,7 @@ class ReportContext:
             record.status,
             record.error,
             float(self.enlargement or 1),
-            *([self.revision] if self.revision else []),
+            *filter(None, [self.revision, record.profile]),
         )
         return derived_uid("|".join(map(str, (*key, purpose))))
 

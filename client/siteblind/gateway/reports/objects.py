@@ -34,7 +34,7 @@ def result_objects(
     outline = _placed(header, np.array([[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]))
     if "picture" in kinds:
         objects["picture"] = picture(context, heatmap_page(result))
-    if "heatmap" in kinds and outline is not None:
+    if "heatmap" in kinds and outline is not None and result.card.classes:
         objects["heatmap"] = segmentation(context, geometry, tiles)
     if "report" in kinds:
         objects["report"] = report(context, outline, UNPLACED if outline is None else comment)

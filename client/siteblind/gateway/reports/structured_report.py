@@ -15,6 +15,7 @@ OUTCOMES = {
     Status.NO_TISSUE: own_code("NO-TISSUE", "No tissue found"),
     Status.FAILED: own_code("FAILED", "Could not be scored"),
 }
+PROFILE = own_code("PROFILE", "Hospital profile")
 NOTICE, CAUSE = own_code("NOTICE", "Notice of the model"), own_code("CAUSE", "Cause of failure")
 NO_UNITS, SQUARE_MM = codes.UCUM.NoUnits, codes.UCUM.SquareMillimeter
 
@@ -46,7 +47,8 @@ def _findings(context: ReportContext, comment: str | None) -> sr.MeasurementsAnd
         qualitative_evaluations=evaluations,
         source_images=[sr.SourceImageForMeasurementGroup(context.header.SOPClassUID, context.header.SOPInstanceUID)],
     )
-    for name, text in ((CAUSE, record.error), (codes.DCM.Comment, comment), (NOTICE, record.model.notice)):
+    texts = (record.error, record.profile_text, comment, record.model.notice)
+    for name, text in zip((CAUSE, PROFILE, codes.DCM.Comment, NOTICE), texts, strict=True):
         if text:
             group[0].ContentSequence.append(sr.TextContentItem(name, text, "CONTAINS"))
     return group

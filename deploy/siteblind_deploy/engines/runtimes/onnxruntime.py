@@ -26,6 +26,7 @@ class OnnxRuntimeEngine:
         options.intra_op_num_threads = usable_cores()
         # Idle threads would otherwise spin on the cores that the reader and the other model need.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.log_severity_level = 3  # It would warn that the adaptor's `site` has a default.
         providers: list[Any] = ["CPUExecutionProvider"]
         if cuda_device is not None:
             onnxruntime.preload_dlls()  # Finds CUDA and cuDNN where pip put them.
@@ -38,9 +39,11 @@ class OnnxRuntimeEngine:
         self._input = self._session.get_inputs()[0].name
         self._outputs = [output.name for output in self._session.get_outputs()]
 
-    def run(self, batch: NDArray[Any]) -> dict[str, Floats]:
+    def run(self, batch: NDArray[Any], **more: NDArray[Any]) -> dict[str, Floats]:
+        """`more` has further inputs of the adaptor, whose batch is never split."""
         step = self._tiles_at_once if batch.ndim > 2 else len(batch)
         parts = [
-            self._session.run(self._outputs, {self._input: batch[at : at + step]}) for at in range(0, len(batch), step)
+            self._session.run(self._outputs, {self._input: batch[at : at + step], **more})
+            for at in range(0, len(batch), step)
         ]
         return {name: np.concatenate([part[index] for part in parts]) for index, name in enumerate(self._outputs)}

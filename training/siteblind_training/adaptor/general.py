@@ -1,4 +1,4 @@
-"""The second stage of our method: as much of the tissue as can be kept while an adversary cannot name the site."""
+"""The path for an unnamed hospital: as much of the tissue as can be kept while an adversary cannot name the site."""
 
 from dataclasses import dataclass
 
@@ -15,22 +15,21 @@ from siteblind_training.adaptor.tiles import TrainingTiles, centred
 
 
 @dataclass(frozen=True)
-class MorphologySettings:
-    steps: int = 1500
+class GeneralSettings:
+    steps: int = 1200
     batch_size: int = 512
     hidden: int = 256
-    learning_rate: float = 1e-2
-    weight_decay: float = 0.01
-    strength: float = 0.35
+    learning_rate: float = 4e-3
+    strength: float = 0.3
     adversary_steps: int = 3
-    dependence: float = 0.05
+    dependence: float = 0.1
     cubic: float = 0.01
-    noise: float = 0.4
-    adversary_noise: float = 0.2
+    noise: float = 0.25
+    adversary_noise: float = 0.5
 
 
-class Morphology(nn.Module):
-    def __init__(self, inputs: int, width: int, settings: MorphologySettings) -> None:
+class GeneralPath(nn.Module):
+    def __init__(self, inputs: int, width: int, settings: GeneralSettings) -> None:
         super().__init__()
         hidden = settings.hidden
         self.direct = nn.Linear(inputs, width)
@@ -69,15 +68,12 @@ def whitening(values: Tensor) -> tuple[Tensor, Tensor]:
     return centre, torch.linalg.solve_triangular(factor, identity, upper=False).T.float()
 
 
-def fit_morphology(
-    tiles: TrainingTiles, disease: nn.Module, width: int, settings: MorphologySettings
-) -> tuple[Morphology, Adversary]:
-    """`disease` gives the embedding's first columns, which are fixed; the rest, up to `width`, are learned here."""
-    morphology = Morphology(tiles.values.shape[1], width - tiles.class_count + 1, settings)
+def fit_general(tiles: TrainingTiles, width: int, settings: GeneralSettings) -> tuple[GeneralPath, Adversary]:
+    network = GeneralPath(tiles.values.shape[1], width, settings)
     adversary = Adversary(width, tiles)
     optimiser, adversary_optimiser = (
-        torch.optim.AdamW(part.parameters(), settings.learning_rate, (0.5, 0.99), weight_decay=decay, fused=True)
-        for part, decay in ((morphology, settings.weight_decay), (adversary, 0.01))
+        torch.optim.Adam(part.parameters(), settings.learning_rate, (0.5, 0.99), fused=True)
+        for part in (network, adversary)
     )
     size = max(settings.batch_size, 4 * width)  # Whitening needs many more tiles than columns.
     for step, batch in enumerate(tiles.batches(_sampling_weights(tiles), settings.steps, size)):
@@ -86,9 +82,7 @@ def fit_morphology(
         pressure = min(1, 5 * progress)
         label, site, values = tiles.label[batch], tiles.site[batch], _with_another_slides_look(tiles, batch)
         noisy = values + settings.noise * tiles.noise(size)
-        with fast_matrices():
-            scores = disease(noisy)
-        embedding = torch.cat([scores.float(), morphology(noisy)], dim=1)
+        embedding = network(noisy)
         # Unless it is whitened, the site survives in faint directions that the adversary is slow to learn.
         centre, matrix = whitening(embedding)
         embedding = (embedding - centre) @ matrix
@@ -107,7 +101,7 @@ def fit_morphology(
         loss.backward()
         optimiser.step()
         adversary_optimiser.step()
-    return morphology.eval().requires_grad_(False), adversary
+    return network.eval().requires_grad_(False), adversary
 
 
 def _sampling_weights(tiles: TrainingTiles) -> Tensor:
@@ -124,7 +118,7 @@ def _with_another_slides_look(tiles: TrainingTiles, batch: Tensor) -> Tensor:
     return tiles.values[batch] + torch.rand(len(batch), 1) * shift
 
 
-def _blurred(embedding: Tensor, settings: MorphologySettings) -> Tensor:
+def _blurred(embedding: Tensor, settings: GeneralSettings) -> Tensor:
     return embedding + settings.adversary_noise * torch.randn_like(embedding)
 
 

@@ -1,0 +1,48 @@
+"""`siteblind adapt`."""
+
+from pathlib import Path
+
+from siteblind.cli._options import HERE, Serving
+from siteblind.cli._terminal import console, progress_bar
+from siteblind.errors import SiteblindError
+
+
+def adapt(
+    cohort: Path | None = None,
+    /,
+    *,
+    model: Path | None = None,
+    out: Path,
+    features: Path | None = None,
+    state: Path | None = None,
+    site: str | None = None,
+    serving: Serving = HERE,
+) -> None:
+    """Let a hospital join a model, from about 20 of its slides without labels.
+
+    Args:
+        cohort: CSV with the columns site and path or, with --features, site and slide; optionally patient.
+        model: Model folder; by default the starter model.
+        out: Folder for the new version of the model.
+        features: The slides' features, as for `train`. Without them, the slides are embedded first.
+        state: In place of a cohort, a gateway's state folder, with the slides that it has scored.
+        site: With --state, the hospital's name in the gateway.
+    """
+    from siteblind.gateway.jobs.state import State
+    from siteblind_deploy.server.own_triton import OwnTriton
+    from siteblind_training.adapt import PICTURE_FILE, Adaptation
+    from siteblind_training.model_folder import STARTER
+
+    adaptation = Adaptation(model or STARTER, out)
+    if state and site and not (cohort or features):
+        shifts = adaptation.from_gateway(State(state).results, site)
+    elif not cohort or state or site:
+        raise SiteblindError("Give a cohort with a column `site`, or else --state and --site.")
+    elif features:
+        shifts = adaptation.from_features(cohort, features)
+    else:
+        with serving.metrics(), progress_bar("Slides") as progress:
+            shifts = adaptation.from_slides(cohort, serving.settings(OwnTriton(model and model.absolute())), progress)
+    for name, (before, after) in shifts.items():
+        console.print(f"{name}: its shift from the training data was {before:.2f}, and is {after:.2f}.")
+    console.print(f"Wrote {out}, with the picture {PICTURE_FILE}. Serve it in place of the old model to use it.")
