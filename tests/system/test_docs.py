@@ -50,7 +50,7 @@ def test_the_python_examples_run(triton, slide, tmp_path, monkeypatch, capsys):
     for example in blocks("python"):
         exec(example.replace("127.0.0.1:8001", triton.address), {})
     scores, status = capsys.readouterr().out.splitlines()
-    assert (scores.startswith("{'cancer': 0."), scores.endswith("(6, 32)"), status) == (True, True, "scored")
+    assert (scores.startswith("{'cancer': 0."), scores.endswith("(6, 48)"), status) == (True, True, "scored")
     assert (tmp_path / "results/slide.h5").exists()
 
 

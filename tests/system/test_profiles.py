@@ -101,7 +101,7 @@ def test_a_run_notices_a_shifted_hospital_which_then_joins_from_its_slides(folde
         "--server",
         server.address,
     )
-    assert shifted("west", "--model", tmp_path / "joined", "--site", "west") == (False, {("scored", "west", "False")})
+    assert shifted("west.csv", "--model", tmp_path / "joined") == (False, {("scored", "west", "False")})
 
 
 def test_the_gateway_names_the_profile_reports_a_shift_and_keeps_what_adapt_needs(folder, server, tmp_path):

@@ -33,7 +33,7 @@ def score(
     """Score slides, writing embeddings, probabilities and heatmaps.
 
     Args:
-        slides: Slide files, or folders to search.
+        slides: Slide files, folders to search, or one CSV with the column path, and optionally site, mpp and mask.
         out: Folder for the results.
         model: Model folder to serve for this run. Without this or --server, the starter model.
         site: The hospital that the slides come from, whose profile the model must have.
@@ -41,7 +41,7 @@ def score(
         raw_features: Also store the encoder's features, which still carry the hospital.
         engine: Engine of the local server; by default the fastest that passes the parity gate.
     """
-    from siteblind.scoring.folder_run import score_slides
+    from siteblind.scoring.folder_run import find_tasks, score_slides
     from siteblind.scoring.scorer import ScoreOptions
     from siteblind_deploy.server.own_triton import OwnTriton
 
@@ -49,8 +49,14 @@ def score(
         raise SiteblindError("A running server has its own model and engine; give --server without those options.")
     settings = serving.settings(OwnTriton(model and model.absolute(), engine=engine))
     options = ScoreOptions(mpp, mask, site=site, raw_features=raw_features)
+    if len(slides) == 1 and slides[0].suffix.lower() in (".csv", ".tsv"):
+        from siteblind_training.embedding.sources import scoring_tasks
+
+        tasks = scoring_tasks(slides[0], options)
+    else:
+        tasks = find_tasks(slides, options)
     with serving.metrics(), progress_bars() as bar_for:
-        failures = score_slides(slides, out, settings, _Printer(bar_for), options)
+        failures = score_slides(tasks, out, settings, _Printer(bar_for))
     console.print(f"Results: {out / 'index.html'}")
     if failures:
         sys.exit(1)

@@ -39,26 +39,38 @@ class RunObserver(Protocol):
         """Word an error for the slide's record."""
 
 
-def score_slides(
-    paths: list[Path],
-    out: Path,
-    settings: RunnerSettings,
-    observer: RunObserver,
-    options: ScoreOptions,
-) -> int:
-    """Score the slides at or under `paths` into the folder `out`, and return how many of them failed.
+@dataclass(frozen=True)
+class SlideTask:
+    path: Path
+    options: ScoreOptions
+    masks: Masks | None = None
+    """If these are given, they supply the mask, which can differ by scene."""
 
-    The mask among the `options` may be a folder with one for each slide.
-    """
-    slides, failures = _slides_to_score(paths, mask := options.mask), 0
-    folder = ResultFolder(out)
+
+def find_tasks(paths: list[Path], options: ScoreOptions) -> list[SlideTask]:
+    """List the slides at or under `paths`. The mask among the `options` may be a folder with one for each."""
+    if (mask := options.mask) and not mask.exists():
+        raise SiteblindError(f"There is no mask {mask}; check the path.")
+    slides = find_slides(
+        paths, lambda path: is_result_picture(path) or bool(mask and real_path(path) == real_path(mask))
+    )
+    if mask and not mask.is_dir() and len(slides) > 1:
+        raise SiteblindError("`mask=` must be a file for a single slide, or a folder with a mask for each.")
+    masks = Masks(mask.absolute(), slides) if mask else None
+    return [SlideTask(slide, options, masks) for slide in slides]
+
+
+def score_slides(tasks: list[SlideTask], out: Path, settings: RunnerSettings, observer: RunObserver) -> int:
+    """Score the slides into the folder `out`, and return how many of them failed."""
+    folder, failures = ResultFolder(out), 0
     with open_runner(settings) as runner:
-        run = _Run(Scorer(runner), folder, observer, options, Masks(mask.absolute(), slides) if mask else None)
-        run.scorer.card.require_profile(options.site)
+        run = _Run(Scorer(runner), folder, observer)
+        for site in dict.fromkeys(task.options.site for task in tasks):
+            run.scorer.card.require_profile(site)
         observer.started(run.scorer.card, run.scorer.engine)
         try:
-            for slide, outcomes in zip(slides, map_overlapped(run.score, slides, runner.slides_at_once), strict=True):
-                failures += run.keep(slide, outcomes)
+            for task, outcomes in zip(tasks, map_overlapped(run.score, tasks, runner.slides_at_once), strict=True):
+                failures += run.keep(task, outcomes)
         finally:
             shifts = folder.write_summary()
     for shift in shifts:
@@ -71,33 +83,34 @@ class _Run:
     scorer: Scorer
     folder: ResultFolder
     observer: RunObserver
-    options: ScoreOptions
-    masks: Masks | None
 
-    def score(self, slide: Path, scene: int | None = None) -> list[SlideResult | SlideRecord]:
+    def score(self, task: SlideTask) -> list[SlideResult | SlideRecord]:
         """Return a new result, or else the record of an earlier one, for each scene of the slide."""
-        options = replace(self.options, scene=scene)
+        slide, options, scene = task.path, task.options, task.options.scene
         try:
-            options = replace(options, mask=self.masks.of(slide, scene) if self.masks else None)
+            options = replace(options, mask=task.masks.of(slide, scene) if task.masks else options.mask)
             if earlier := self.folder.finished(self.scorer.header(slide, options)):
                 return [earlier]
             with self.observer.progress_of(slide_name(slide, scene)) as progress:
                 return [self.scorer.score_with(slide, options, progress)]
         except SeveralScenesError as error:
-            return [outcome for number in range(1, error.count + 1) for outcome in self.score(slide, number)]
+            if options.mask and not task.masks:
+                return [self.scorer.failure(slide, options, str(error))]
+            scenes = (replace(task.options, scene=number) for number in range(1, error.count + 1))
+            return [outcome for each in scenes for outcome in self.score(replace(task, options=each))]
         except SlideError as error:
             dropped = error.dropped if isinstance(error, FilteredError) else None
             return [self.scorer.failure(slide, options, self.observer.explain(error), dropped)]
 
-    def keep(self, slide: Path, outcomes: list[SlideResult | SlideRecord]) -> int:
+    def keep(self, task: SlideTask, outcomes: list[SlideResult | SlideRecord]) -> int:
         """Write and report the outcomes of one file, and return how many of them are failures."""
         failures = 0
         for outcome in outcomes:
             record = self._written(outcome) if isinstance(outcome, SlideResult) else outcome
             self.observer.finished(record, is_new=record is not outcome)
             failures += record.status == Status.FAILED
-        if len(outcomes) > 1 and not failures and not self.masks:
-            self.folder.withdraw(self.scorer.header(slide, self.options))
+        if len(outcomes) > 1 and not failures and not task.masks:
+            self.folder.withdraw(self.scorer.header(task.path, task.options))
         return failures
 
     def _written(self, result: SlideResult) -> SlideRecord:
@@ -111,14 +124,3 @@ class _Run:
                 self.folder.write(UnscoredResult(record, result.card))
         count_slide(record, metrics.COHORT)
         return record
-
-
-def _slides_to_score(paths: list[Path], mask: Path | None) -> list[Path]:
-    if mask and not mask.exists():
-        raise SiteblindError(f"There is no mask {mask}; check the path.")
-    slides = find_slides(
-        paths, lambda path: is_result_picture(path) or bool(mask and real_path(path) == real_path(mask))
-    )
-    if mask and not mask.is_dir() and len(slides) > 1:
-        raise SiteblindError("`mask=` must be a file for a single slide, or a folder with a mask for each.")
-    return slides

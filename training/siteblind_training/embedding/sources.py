@@ -1,12 +1,14 @@
 """The files that a cohort table names, checked as far as they can be before an encoder is started."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 
 from siteblind.errors import CohortError, SlideError
+from siteblind.scoring.folder_run import SlideTask
+from siteblind.scoring.scorer import ScoreOptions
 from siteblind.slides.discovery import PICTURE_SUFFIXES, TIFF_SUFFIXES
 from siteblind.slides.identity import slide_stamp
 from siteblind.slides.image_source import ImageSource, open_picture
@@ -60,6 +62,19 @@ def list_sources(table: Path, mpp: float | None = None) -> Sources:
             f"{table}, line {unscaled.line}: no mpp, which other patches have; fill it in, or give `mpp=`."
         )
     return Sources(table, cohort, files, are_patches)
+
+
+def scoring_tasks(table: Path, options: ScoreOptions) -> list[SlideTask]:
+    """List a table's slides for `score`. A row's own site and scale take the place of those in the `options`."""
+    if options.mask:
+        raise CohortError("With a table, give each slide's mask in a column `mask`.")
+    sources = list_sources(table, options.mpp)
+    return [
+        SlideTask(
+            each.path, replace(options, mpp=each.mpp, mask=each.mask, scene=each.scene, site=site or options.site)
+        )
+        for each, site in zip(sources.files, sources.cohort.site, strict=True)
+    ]
 
 
 def _existing(cohort: pd.DataFrame, column: str, table: Path) -> dict[int, Path]:

@@ -14,6 +14,7 @@ from pydicom.sr.coding import Code
 from siteblind._util.files import short_digest
 from siteblind.results.record import SlideRecord
 from siteblind.status import Status
+from siteblind.tiler.job import TILER_REVISION
 
 Sop = TypeVar("Sop", bound=hd.SOPClass)
 
@@ -36,7 +37,7 @@ class ReportContext:
         self.header.decode()  # Its text is to be written in another character set.
 
     def uid(self, purpose: str) -> hd.UID:
-        """The same slide, model and outcome give the same UIDs, so that a retry makes no duplicate."""
+        """The same slide, model, tiler and outcome give the same UIDs, so that a retry makes no duplicate."""
         record = self.record
         key = (
             f"{self.header.StudyInstanceUID}/{self.header.SeriesInstanceUID}",
@@ -45,6 +46,7 @@ class ReportContext:
             record.error,
             float(self.enlargement or 1),
             *filter(None, [self.revision, record.profile]),
+            *([] if record.status == Status.FAILED else [f"tiler {TILER_REVISION}"]),
         )
         return derived_uid("|".join(map(str, (*key, purpose))))
 
