@@ -164,3 +164,18 @@ def test_a_folder_keeps_its_layout_coordinates_and_attributes(model, tmp_path):
     (out / "h5_files/clam.h5").unlink()
     debias.debias_features(tmp_path / "cohort.csv", source, model, out)
     assert ((out / "stamp.h5").stat().st_ino, (out / "h5_files/clam.h5").exists()) == (before, True)
+
+
+def test_files_of_the_user_are_never_replaced_and_an_empty_one_stays_empty(model, tmp_path):
+    for name, values in {"h5_files/a": FEATURES[:3], "h5_files/b": np.empty(0), "mine/a": FEATURES[:1]}.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        with h5py.File(tmp_path / f"{name}.h5", "w") as file:
+            file["features"] = values
+    (tmp_path / "pt_files").mkdir()
+    (tmp_path / "pt_files/a.pt").touch()
+    (table := tmp_path / "cohort.csv").write_text("slide\na\nb\n")
+    with pytest.raises(CohortError, match="would be lost"):
+        debias.debias_features(table, tmp_path / "h5_files", model, tmp_path / "mine")
+    debias.debias_features(table, tmp_path / "h5_files", model, tmp_path / "out")
+    with h5py.File(tmp_path / "out/b.h5") as empty, h5py.File(tmp_path / "mine/a.h5") as mine:
+        assert (empty["features"].shape, mine["features"].shape) == ((0, 48), (1, 64))

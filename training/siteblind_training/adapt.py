@@ -12,7 +12,7 @@ import pandas as pd
 from siteblind._util.files import atomic_files
 from siteblind.errors import CohortError, ModelError
 from siteblind.model.card import ProfileCard
-from siteblind.model.shift import RECENT_SLIDES, baseline, threshold
+from siteblind.model.shift import PROFILE_ERROR, baseline, threshold
 from siteblind.results.hdf5 import read_reference
 from siteblind.scoring.runner import RunnerSettings
 from siteblind.triton import contract
@@ -20,7 +20,7 @@ from siteblind.types import Floats, Integers, Progress
 from siteblind_training.cohort.columns import read_cohort
 from siteblind_training.cohort.features import open_features, require_fit
 from siteblind_training.embedding.embed import EmbedSettings, embed_cohort
-from siteblind_training.model_folder import read_card, read_prior, write_model
+from siteblind_training.model_folder import CARD_FILE, read_card, read_prior, write_model
 from siteblind_training.profiles.graph import GraphOutput, with_profiles
 from siteblind_training.profiles.picture import shift_picture
 from siteblind_training.profiles.prior import Prior
@@ -46,11 +46,12 @@ class Adaptation:
     def __init__(self, folder: Path, out: Path) -> None:
         self._folder, self._out, self._card = folder, out, read_card(folder)
         self._stored_prior = read_prior(folder, self._card)
-        if out.resolve() == folder.resolve():
+        is_another_model = (out / CARD_FILE).exists() and read_card(out).prior_sha256 != self._card.prior_sha256
+        if is_another_model or out.resolve() == folder.resolve():
             raise ModelError("A model never changes, so that its results can be traced; choose another `out=`.")
 
     def from_features(self, table: Path, features: Path) -> dict[str, tuple[float, float]]:
-        """Write the model, and return each hospital's shift before and after."""
+        """Write the model, and return each hospital's shift before and after, as a multiple of its threshold."""
         with open_features(table, features, for_training=False) as opened:
             require_fit(self._card, opened.values.shape[1], opened.card)
             _require_enough(opened.cohort, table)
@@ -66,6 +67,10 @@ class Adaptation:
 
     def from_gateway(self, results: Path, site: str) -> dict[str, tuple[float, float]]:
         """Use the samples that the gateway kept of the site's latest slides."""
+        if not results.is_dir():
+            raise CohortError(
+                f"{results.parent} is no gateway's folder; give the one that the gateway has as `state=`."
+            )
         slides: dict[str, Floats] = {}
         for file in sorted(results.glob("*.h5"), key=lambda file: -file.stat().st_mtime):
             if len(slides) < MOST_SLIDES and (found := read_reference(file, site, self._card)) is not None:
@@ -84,17 +89,14 @@ class Adaptation:
         for reference in references:
             number = card.find_profile(reference.site) or len(card.profiles) + 1
             profiles[number] = _profile(prior, reference.features, reference.patient, classify)
-            shifts[reference.site] = before, _ = _shifts(prior, reference, classify)
-            own = ProfileCard(
-                name=reference.site, patients=len(np.unique(reference.patient)), adapted=True, shift=before
-            )
+            shifts[reference.site] = _shifts(prior, reference, classify, baseline(card, 0))
+            own = ProfileCard(name=reference.site, patients=len(np.unique(reference.patient)), adapted=True)
             card = card.model_copy(update={"profiles": [*card.profiles[: number - 1], own, *card.profiles[number:]]})
         graph = with_profiles(self._folder, profiles)
         card = card.model_copy(update={"adaptor_sha256": hashlib.sha256(graph).hexdigest()})
         write_model(self._out, graph, card, self._stored_prior)
-        others = [each for number, each in enumerate(card.profiles, 1) if number not in profiles]
         with atomic_files(self._out / PICTURE_FILE) as (staged,):
-            staged.write_bytes(shift_picture(others, shifts, threshold(baseline(card, 0), RECENT_SLIDES)))
+            staged.write_bytes(shift_picture(shifts))
         return shifts
 
 
@@ -120,10 +122,14 @@ def _profile(prior: Prior, features: Floats, patient: Integers, classify: Callab
     return fit_profile(prior, features, patient, estimate_classes(prior, features, patient, classify))
 
 
-def _shifts(prior: Prior, reference: Reference, classify: Callable[[Floats], Floats]) -> tuple[float, float]:
+def _shifts(
+    prior: Prior, reference: Reference, classify: Callable[[Floats], Floats], expected: float
+) -> tuple[float, float]:
     """The shift after is that of each half of the patients under a profile from the other half."""
     features, patient, after = reference.features, reference.patient, []
+    count = len(np.unique(patient))
     for half in (patient % 2 == 0, patient % 2 == 1):
         profile = _profile(prior, features[~half], patient[~half], classify)
         after.append(shift_of(prior, features[half] - profile.shift, patient[half]) or 0)
-    return shift_of(prior, features, patient) or 0, float(np.mean(after))
+    before = (shift_of(prior, features, patient) or 0) / threshold(expected, count)
+    return max(0, before), max(0, float(np.mean(after)) / threshold(expected + 2 * PROFILE_ERROR / count, count))

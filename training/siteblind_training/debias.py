@@ -17,7 +17,7 @@ from siteblind.errors import CohortError, ModelError
 from siteblind.slides.identity import slide_stamp
 from siteblind.triton import contract
 from siteblind.types import Floats, Integers, Progress, ignore_progress
-from siteblind_training.cohort.columns import KNOWN_COLUMNS, ROW_COLUMN, is_placeholder, read_cohort
+from siteblind_training.cohort.columns import KNOWN_COLUMNS, ROW_COLUMN, is_placeholder, plain_column, read_cohort
 from siteblind_training.cohort.feature_files import open_matrix, slide_feature_files
 from siteblind_training.cohort.features import (
     feature_rows,
@@ -42,10 +42,10 @@ def debias_features(table: Path, features: Path, model: Path, out: Path, progres
     matrix = matrix_file(features)
     if out.resolve() in (features.resolve(), (matrix or features).resolve(), table.resolve()):
         raise CohortError(f"Writing to {out} would replace the input; choose another `out=`.")
+    if matrix and out.suffix.lower() != ".npy":
+        raise CohortError("A matrix gives a matrix; choose an `out=` that ends in .npy.")
     if matrix:
-        _Debiaser(model, table, progress).matrix(
-            matrix, out if out.suffix.lower() == ".npy" else out / "embeddings.npy"
-        )
+        _Debiaser(model, table, progress).matrix(matrix, out)
     else:
         _Debiaser(model, table, progress).folder(features, out)
 
@@ -81,6 +81,7 @@ class _Debiaser:
             file: self._number(cohort.site[line], line)
             for line, found in slide_feature_files(source, self._table, cohort).items()
             for file in _with_twin(found)
+            if file.is_relative_to(source)
         }
         out.mkdir(parents=True, exist_ok=True)
         with (out / JOURNAL_FILE).open("a+") as journal:
@@ -91,23 +92,28 @@ class _Debiaser:
                     out / file.relative_to(source),
                     short_digest(self._card.identity.id, site, slide_stamp(file)),
                 )
-                if written.get(name := short_digest(str(file.relative_to(source)))) != key or not target.exists():
+                if (name := short_digest(str(file.relative_to(source)))) not in written and target.exists():
+                    raise CohortError(
+                        f"{target} is not from `siteblind debias`, and would be lost; choose another `out=`."
+                    )
+                if written.get(name) != key or not target.exists():
+                    print(f"\n{name}", file=journal, end="", flush=True)
                     self._write_file(file, site, target)
-                    print(f"\n{name}{key}", file=journal, end="", flush=True)
+                    print(key, file=journal, end="", flush=True)
                 self._progress(done, len(files))
         for folder in {(out / file.relative_to(source)).parent for file in files}:
             sweep_parts(folder)
 
     def _write_file(self, source: Path, site: int, target: Path) -> None:
         with open_matrix(source) as values, atomic_files(target) as (staged,):
-            require_fit(self._card, values.shape[-1], None)
-            starts = range(0, values.shape[-2], CHUNK_ROWS)
-            chunks = (values[..., start : start + CHUNK_ROWS, :].reshape(-1, values.shape[-1]) for start in starts)
+            shape, width = values.shape if values.size else (0, self._card.feature_width), self._card.embedding_width
+            require_fit(self._card, shape[-1], None)
+            chunks = (values[..., start : start + CHUNK_ROWS, :] for start in range(0, shape[-2], CHUNK_ROWS))
             found = [
-                np.empty((0, self._card.embedding_width)),
-                *(self._embedded(each, site, source) for each in chunks),
+                np.empty((0, width)),
+                *(self._embedded(each.reshape(-1, shape[-1]), site, source) for each in chunks),
             ]
-            embeddings = np.concatenate(found, dtype=values.dtype).reshape(*values.shape[:-1], found[0].shape[1])
+            embeddings = np.concatenate(found).astype(values.dtype).reshape(*shape[:-1], width)
             profile = self._card.profiles[site - 1].name if site else ""
             about = {"siteblind_model_id": self._card.identity.id, "siteblind_profile": profile}
             staged.write_bytes(
@@ -121,15 +127,17 @@ class _Debiaser:
 
     def _sites_by_row(self, source: Path) -> Integers:
         """Return the number of each row's profile. The table is not held, as it has a row for each tile."""
-        with open_table(self._table, [], expected=KNOWN_COLUMNS) as (header, rows):
+        with open_table(self._table, [], plain_column, expected=KNOWN_COLUMNS) as (header, rows):
             site, stated = (header.index(name) if name in header else None for name in ("site", ROW_COLUMN))
+            if site is None and self._card.profiles:
+                log.warning("%s has no column site, so no hospital's profile is used.", self._table)
             numbers, is_in_order = array("h"), True
             for line, cells in rows:
                 is_in_order = is_in_order and (stated is None or cells[stated] == str(len(numbers)))
                 numbers.append(self._number("" if site is None else cells[site], line))
         if is_in_order:
             return np.asarray(numbers)
-        with open_table(self._table, [ROW_COLUMN]) as (header, rows):
+        with open_table(self._table, [ROW_COLUMN], plain_column) as (header, rows):
             order = feature_rows(pd.Series({line: cells[header.index(ROW_COLUMN)] for line, cells in rows}), source)
         return np.take(numbers, order.argsort())
 

@@ -30,7 +30,6 @@ from siteblind_training.adaptor.hardware import run_all
 from siteblind_training.adaptor.methods import Settings
 from siteblind_training.adaptor.network import Adaptor
 from siteblind_training.adaptor.paper import PaperSettings, fit_paper
-from siteblind_training.adaptor.reduction import SAMPLE_ROWS
 from siteblind_training.adaptor.sites import Sites, fit_sites
 from siteblind_training.audit.held_out import score_blind, score_paper
 from siteblind_training.cohort.confounding import require_separable
@@ -41,7 +40,6 @@ from siteblind_training.export.backbone import export_backbone
 from siteblind_training.heads.familiarity import Distance, fit_familiarity
 from siteblind_training.heads.pooling import fit_pooling
 from siteblind_training.model_folder import write_model
-from siteblind_training.profiles.profile import shift_of
 
 log = logging.getLogger(__name__)
 
@@ -155,7 +153,10 @@ def _train_blind(rows: Rows, settings: BlindSettings) -> Trained:
     sites = fit_sites(rows, settings.width, settings.seed)
     jobs: list[Callable[[], Any]] = [partial(each, rows, sites, settings) for each in (fit_general_path, _fit_heads)]
     (general, _), (disease, distance, familiarity, held_out, pooling) = run_all(jobs)
-    profiles = [_profile_card(rows.subset(rows.site == site), sites) for site in sites.profiles]
+    profiles = [
+        ProfileCard(name=rows.sites[site], patients=rows.subset(rows.site == site).patients, adapted=False)
+        for site in sites.profiles
+    ]
     adaptor = BlindAdaptor(sites, general, disease)
     return Trained(adaptor, distance, familiarity, held_out, pooling, profiles, sites.prior.to_bytes())
 
@@ -164,12 +165,6 @@ def _fit_heads(rows: Rows, sites: Sites, settings: BlindSettings) -> tuple[Any, 
     disease, cross_fitted = fit_head(rows, sites, settings) if rows.classes else (None, None)
     pooling = None if cross_fitted is None else fit_pooling(rows.labelled(), cross_fitted)
     return disease, *fit_familiarity(rows, settings.seed), score_blind(rows, cross_fitted, settings), pooling
-
-
-def _profile_card(rows: Rows, sites: Sites) -> ProfileCard:
-    sample = rows.thinned(SAMPLE_ROWS, 0)
-    shift = shift_of(sites.prior, sample.features().numpy(), sample.patient)
-    return ProfileCard(name=rows.sites[rows.site[0]], patients=rows.patients, adapted=False, shift=shift)
 
 
 def _training_card(rows: Rows, settings: Settings) -> TrainingCard:

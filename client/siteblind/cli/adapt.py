@@ -44,5 +44,7 @@ def adapt(
         with serving.metrics(), progress_bar("Slides") as progress:
             shifts = adaptation.from_slides(cohort, serving.settings(OwnTriton(model and model.absolute())), progress)
     for name, (before, after) in shifts.items():
-        console.print(f"{name}: its shift from the training data was {before:.2f}, and is {after:.2f}.")
+        console.print(
+            f"{name}: its shift from the training data was {before:.1f} times the threshold, and is {after:.1f}."
+        )
     console.print(f"Wrote {out}, with the picture {PICTURE_FILE}. Serve it in place of the old model to use it.")

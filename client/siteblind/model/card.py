@@ -93,8 +93,6 @@ class ProfileCard(Document):
     patients: int
     adapted: bool
     """This is True for a hospital that joined after training."""
-    shift: float | None
-    """This is how far its slides lay from the training data before the profile, by `common_share`."""
 
 
 class TrainingCard(Document):

@@ -10,6 +10,8 @@ from siteblind.model.card import ModelCard
 from siteblind.types import Floats
 
 FEWEST_SLIDES, RECENT_SLIDES = 15, 100
+PROFILE_ERROR = 1.5
+"""A profile leaves more than a plain mean would, as it spares what may be case mix."""
 LEAST_MARGIN, MARGIN_SLIDES = 0.02, 0.5
 """Chance moves the common share by up to this much, or by this over the number of slides if that is more."""
 
@@ -45,13 +47,13 @@ class Shift:
         return (
             f"The last {self.slides} slides {f'of {self.site}' if self.site else 'without a site'} are shifted: "
             f"they all differ from the training data in the same way ({self.ratio:.1f} times the threshold), so their "
-            "scores may be off. Give their hospital a profile with `siteblind adapt`."
+            "scores may be off. Name their hospital if the model has its profile, or make one with `siteblind adapt`."
         )
 
 
 def baseline(card: ModelCard, profile: int) -> float:
     """A mean of n patients is itself off by a share of 1/n, and both the model and the profile rest on one."""
-    return 1 / card.training.patients + (1 / card.profiles[profile - 1].patients if profile else 0)
+    return 1 / card.training.patients + (PROFILE_ERROR / card.profiles[profile - 1].patients if profile else 0)
 
 
 def threshold(expected: float, slides: int) -> float:

@@ -14,7 +14,7 @@ from siteblind.model.shift import RECENT_SLIDES, Shift, Signature
 from siteblind.results.geojson import write_geojson
 from siteblind.results.hdf5 import read_signature, stored_source_id, stored_tiles, write_hdf5
 from siteblind.results.heatmap import HEATMAP_SUFFIX, heatmap_page
-from siteblind.results.matching import SlideIds, has_same_region, is_current, likeness
+from siteblind.results.matching import SlideIds, has_same_region, is_current, is_other_content, likeness
 from siteblind.results.previews import PREVIEW_FOLDER, PREVIEW_SUFFIXES, write_previews
 from siteblind.results.record import RecordHeader, SlideRecord
 from siteblind.results.result import ScoredResult, SlideResult
@@ -45,8 +45,10 @@ class ResultFolder:
         """
         with exclusive(self.path / LOCK_FILE):
             earlier = self.results_of(SlideIds.of(result.record))
-            if result.record.status == Status.FAILED and any(each.status != Status.FAILED for each in earlier):
-                return result.record
+            if result.record.status == Status.FAILED:
+                if any(each.status != Status.FAILED and not is_other_content(each, result.record) for each in earlier):
+                    return result.record
+                earlier = [each for each in earlier if each.status == Status.FAILED]
             record: Any = result.record.model_copy(update={"name": self._name_for(result.record, earlier)})
             self._write_files(result := replace(result, record=record))
             self._remove(each for each in earlier if each.status == Status.FAILED and each.name != record.name)
@@ -57,10 +59,11 @@ class ResultFolder:
         earlier = self.results_of(SlideIds.of(wanted))
         return next((each for each in earlier if is_current(each, wanted) and self._is_whole(each)), None)
 
-    def withdraw(self, header: RecordHeader) -> None:
+    def withdraw(self, header: RecordHeader, only_failures: bool) -> None:
         """Remove the result of a file as a whole, once each of its scenes has its own."""
         with exclusive(self.path / LOCK_FILE):
-            self._remove(each for each in self.results_of(SlideIds.of(header)) if has_same_region(each, header))
+            earlier = [each for each in self.results_of(SlideIds.of(header)) if has_same_region(each, header)]
+            self._remove(each for each in earlier if each.status == Status.FAILED or not only_failures)
 
     def records(self) -> list[SlideRecord]:
         return [record for path in sorted(self.path.glob("*.json")) if (record := _read_record(path))]
@@ -122,6 +125,7 @@ class ResultFolder:
 
     def _name_for(self, record: RecordHeader, earlier: list[SlideRecord]) -> str:
         replaced = [each for each in earlier if has_same_region(each, record)]
+        replaced.sort(key=lambda each: each.status == Status.FAILED)
         if replaced := replaced or [each for each in earlier if each.status == Status.FAILED]:
             return replaced[0].name
         files = self._files(record.name)

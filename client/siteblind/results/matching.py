@@ -33,6 +33,11 @@ def likeness(stored: SlideRecord, new: SlideIds) -> int:
     return int(stored.provenance.source_id == new.source_id)
 
 
+def is_other_content(stored: SlideRecord, new: RecordHeader) -> bool:
+    """Tell whether the file is known to have been replaced since, so that the stored score is not its own."""
+    return len({stored.provenance.content_id, new.provenance.content_id} - {None}) == 2
+
+
 def has_same_region(stored: SlideRecord, new: RecordHeader) -> bool:
     if stored.format_version == 1 and new.mask:
         return _had_format_1_inputs(stored, new.provenance.files_id, new.mask)

@@ -109,8 +109,8 @@ class _Run:
             record = self._written(outcome) if isinstance(outcome, SlideResult) else outcome
             self.observer.finished(record, is_new=record is not outcome)
             failures += record.status == Status.FAILED
-        if len(outcomes) > 1 and not failures and not task.masks:
-            self.folder.withdraw(self.scorer.header(task.path, task.options))
+        if len(outcomes) > 1 and not failures:
+            self.folder.withdraw(self.scorer.header(task.path, replace(task.options, mask=None)), bool(task.masks))
         return failures
 
     def _written(self, result: SlideResult) -> SlideRecord:

@@ -173,8 +173,8 @@ def _header(version: ModelVersion, slide: Location, options: ScoreOptions) -> Re
     return RecordHeader(
         name=slide_name(slide, options.scene) if isinstance(slide, Path) else slide.uid,
         mask=mask,
-        site=options.site,
-        profile=card.profiles[number - 1].name if number else None,
+        site=(profile := card.profiles[number - 1].name if number else None) or options.site,
+        profile=profile,
         model=card.identity,
         provenance=provenance,
     )

@@ -11,7 +11,7 @@ from siteblind.types import Mask, Pixels
 
 SAME_SPACING, ROUNDED_SPACING, EXACT_SPACING = 1.02, 0.1, 1e-3
 MOST_PADDING_PX = 1024
-PROBES, PROBE_PX, PROBE_CELLS = 4, 1024, 8
+PROBES, COMPARED, PROBE_PX, FINE_PROBE_PX, PROBE_CELLS = 20, 6, 256, 2048, 4
 SAME_PICTURE = 12
 """Two levels of one picture differ by less than this in the mean colour of a cell."""
 
@@ -39,17 +39,19 @@ def downsample_of(level: StoredLevel, base: StoredLevel, stated: float | None) -
 
 
 def shows_same(finer: StoredLevel, coarser: StoredLevel) -> bool:
-    """Compare two images in a few places, for a file that does not say whether they are levels or scans."""
-    pyramids, side = [Pyramid(None, [replace(each, downsample=1)]) for each in (finer, coarser)], PROBE_PX
-    ratio, width, height = coarser.downsample / finer.downsample, min(side, finer.width), min(side, finer.height)
-    lefts, tops = (np.linspace(0, room, PROBES + 2)[1:-1] for room in (finer.width - width, finer.height - height))
-    for x, y in {(int(x), int(y)) for x in lefts for y in tops}:
-        boxes = Box(x, y, width, height), Box(*(int(value / ratio) for value in (x, y, width, height)))
-        try:
-            first, second = (_cells(pyramid, box) for pyramid, box in zip(pyramids, boxes, strict=True))
-        except DamageError:
-            continue
-        if np.abs(first.astype(int) - second).mean() > SAME_PICTURE:
+    """Compare two images where the coarser shows most, if a file does not say whether they are levels or scans."""
+    fine, coarse = (Pyramid(None, [replace(each, downsample=1)]) for each in (finer, coarser))
+    ratio = coarser.downsample / finer.downsample
+    sides = [min(coarser.width, int(finer.width / ratio)), min(coarser.height, int(finer.height / ratio))]
+    width, height = (max(1, min(side, PROBE_PX, int(FINE_PROBE_PX / ratio))) for side in sides)
+    lefts, tops = (
+        np.unique(np.linspace(0, max(0, room), PROBES, dtype=int)) for room in np.subtract(sides, (width, height))
+    )
+    coarse.expect(0, boxes := [Box(x, y, width, height) for y in tops.tolist() for x in lefts.tolist()])
+    seen = {box: cells for box in boxes if (cells := _cells(coarse, box)) is not None}
+    for box in sorted(seen, key=lambda box: -seen[box].std())[:COMPARED]:
+        cells = _cells(fine, Box(*(int(value * ratio) for value in box)))
+        if cells is not None and np.abs(cells.astype(int) - seen[box]).mean() > SAME_PICTURE:
             return False
     return True
 
@@ -71,9 +73,11 @@ def with_finer_tiles(level: StoredLevel, finer: StoredLevel, replaced: Mask) -> 
     return replace(level, decode=decode) if replaced.any() else level
 
 
-def _cells(pyramid: Pyramid, box: Box) -> Pixels:
-    box = box._replace(width=max(1, box.width), height=max(1, box.height))
-    return resample(pyramid.read(0, box), (PROBE_CELLS, PROBE_CELLS))
+def _cells(pyramid: Pyramid, box: Box) -> Pixels | None:
+    try:
+        return resample(pyramid.read(0, box), (PROBE_CELLS, PROBE_CELLS))
+    except DamageError:
+        return None
 
 
 def _spare_px(level: StoredLevel, base: StoredLevel, downsample: float) -> float:

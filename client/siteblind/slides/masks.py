@@ -35,7 +35,10 @@ class Masks:
                 return found
         if scene is None:  # If the file has scenes, reading it shows that, and each is then asked for.
             return self.of(slide, 1)
-        raise SlideError("The folder of masks has none of its name; add NAME.geojson or NAME.png.")
+        raise SlideError(
+            "The folder of masks has none of its name; add NAME.geojson or NAME.png, "
+            "or NAME-scene1 and so on for a file of several scans."
+        )
 
 
 def _names(slide: Path) -> list[str]:

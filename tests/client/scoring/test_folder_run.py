@@ -102,6 +102,18 @@ def test_a_rerun_that_fails_keeps_the_results_and_an_emptied_file_is_made_again(
     assert contents(tmp_path / "out") == before
 
 
+def test_a_file_that_was_replaced_by_a_bad_one_is_listed_as_failed_until_it_is_mended(score, tmp_path):
+    score(slide := write_svs(tmp_path / "a.svs", tissue(1, 1)))
+    os.truncate(slide, 5000)
+    score(slide, check=False)
+    assert sorted((name == "a", row["status"]) for name, row in listed(tmp_path).items()) == [
+        (False, "failed"),
+        (True, "scored"),
+    ]
+    score(write_svs(slide, tissue(2, 1)))
+    assert {name: row["tiles"] for name, row in listed(tmp_path).items()} == {"a": "2"}
+
+
 def test_each_region_has_a_result_of_its_own_that_names_its_mask(score, slide, tmp_path):
     masks = [write_regions(tmp_path / f"{n}.geojson", {"a": (0, 0, 256 * n, 512)}) for n in (1, 2)]
     for options in ([], *(["--mask", mask] for mask in masks * 2)):

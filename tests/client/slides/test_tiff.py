@@ -61,6 +61,13 @@ def test_undeclared_levels_and_unnamed_labels_are_no_scenes(tmp_path, name, abou
         assert [level.downsample for level in slide.source.levels] == [1, 4]
 
 
+def test_a_scan_of_half_the_size_that_is_mostly_glass_is_no_level(tmp_path):
+    first, second = (np.full((side, side, 3), 243, np.uint8) for side in (6144, 3072))
+    first[:768, :768], second[-512:, -512:] = PIXELS, PIXELS[128:-128, 128:-128]
+    with pytest.raises(SeveralScenesError):
+        read_whole(write(tmp_path / "a.ome.tif", (first, {"metadata": SCALE}), (second, {"metadata": SCALE})))
+
+
 @pytest.mark.parametrize("states_spacing", [True, False])
 def test_padded_levels_keep_their_place(tmp_path, states_spacing):
     base, pages = np.tile(PIXELS, (3, 3, 1))[:2200, :2100], []

@@ -56,8 +56,8 @@ def test_slide_defaults_to_path_and_patient_to_slide(tmp_path):
         ("site,label\nx,IDC", "no column slide"),
         ("slide,site,label\n", "no rows"),
         ("slide,site,label,Label\na,x,IDC,ILC", "two columns"),
-        ("slide,site,label\na,x,IDC\n\nb,x,", "line 4: no label"),
-        ("slide,site,label\na,x,#N/A", "line 2: no label"),
+        ("slide,site,label\na,x,IDC\n\nb,,IDC", "line 4: no site"),
+        ("slide,site,label\na,#N/A,IDC", "line 2: no site"),
         ("slide,site,label\na,x,IDC\nb,x,idc", "line 3: the label differs from line 2"),
         ("slide,site,label\na,x,IDC\nb,x.,IDC", "line 3: the site differs from line 2"),
         ("slide,site,label\na,x,IDC\na,y,IDC", "line 3: this slide has another site"),
@@ -110,5 +110,5 @@ def test_two_unicode_forms_are_one_label(tmp_path):
 def test_feature_rows_may_have_thousands_or_decimals(tmp_path, form):
     rows = "".join(f"{row},x,1,{form.format(row).replace('_', '.')}\n" for row in reversed(range(1200)))
     np.save(tmp_path / "features.npy", np.zeros((1200, 2)))
-    features = read_features(tmp_path / "features.npy", cohort_from(tmp_path, f"slide,site,label,feature_row\n{rows}"))
+    features = read_features(tmp_path / "features.npy", cohort_from(tmp_path, f"slide,site,label,Feature Row\n{rows}"))
     assert list(features.cohort.slide) == list(map(str, range(1200)))

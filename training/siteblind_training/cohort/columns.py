@@ -4,6 +4,7 @@ import logging
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 
@@ -38,7 +39,8 @@ def read_cohort(path: Path, also_required: Sequence[str] = (), for_training: boo
     cohort = read_table(
         path,
         [*["site"] * for_training, *also_required],
-        expected=KNOWN_COLUMNS,
+        plain_column,
+        KNOWN_COLUMNS,
     )
     _adopt_aliases(cohort)
     if "slide" not in cohort and "path" not in cohort:
@@ -76,10 +78,16 @@ def require_one_per_slide(cohort: pd.DataFrame, column: str, path: Path) -> None
         raise CohortError(f"{path}, line {line}: this slide has another {column} on line {earlier}; correct one.")
 
 
+@lru_cache(maxsize=64)
+def plain_column(name: str) -> str:
+    """Spell a column that we know as we do, so that "Feature row" is `feature_row`. Leave any other as it is."""
+    plain = re.sub(r"[\s.-]+", "_", name)
+    return plain if plain in (*KNOWN_COLUMNS, ROW_COLUMN, ZERO_SHOT_COLUMN) else name
+
+
 def _adopt_aliases(cohort: pd.DataFrame) -> None:
-    named = {re.sub(r"[\s.-]+", "_", name): name for name in cohort}
     for column, aliases in ALIASES.items():
-        if column not in cohort and (alias := next(filter(None, map(named.get, aliases)), None)):
+        if column not in cohort and (alias := next((name for name in aliases if name in cohort), None)):
             cohort[column] = cohort[alias]
 
 
@@ -97,9 +105,10 @@ def _in_one_form(values: pd.Series) -> pd.Series:
     """Give one spelling to text that differs only in its Unicode form, as macOS and Windows write accents."""
     spellings: dict[str, str] = {}
     forms = {
-        value: (unicodedata.normalize("NFKC", value), unicodedata.normalize("NFC", value)) for value in values.unique()
+        value: (unicodedata.normalize("NFKC", value), unicodedata.normalize("NFC", value))
+        for value in dict.fromkeys(values)
     }
-    return values.map({value: spellings.setdefault(*form) for value, form in forms.items()})
+    return values.map({value: spellings.setdefault(*form) for value, form in forms.items()}.__getitem__)
 
 
 def _fill_from(cohort: pd.DataFrame, column: str, fallback: str) -> None:

@@ -56,7 +56,7 @@ class Planner:
         # A search shows only how many instances there are, so a failed series may have been replaced unseen.
         if same and not (seen.via == "dicomweb" and same[0].state == JobState.DELIVERED and not same[0].is_answered):
             return _decision_of(same[0])
-        decision = self._decide(seen, stamp, [job for job in earlier if job.is_answered])
+        decision = self._decide(seen, stamp, [job for job in earlier if job.is_answered], history)
         if isinstance(decision, Decision):
             return decision
         if same and set(decision.instances) == set(same[0].request.instances):
@@ -68,7 +68,7 @@ class Planner:
         """Tell whether a further instance could change the series' score, for which the others would be needed."""
         return any(job.request.open_levels for job in self._jobs.history(series)[-1:])
 
-    def _decide(self, seen: FoundSeries, stamp: str, answered: list[Job]) -> Request | Decision:
+    def _decide(self, seen: FoundSeries, stamp: str, answered: list[Job], history: list[Job]) -> Request | Decision:
         if not (headers := seen.headers()):
             return Decision.UNSCORED
         # A slide that was filed under the wrong patient comes again in another study, which needs its own result.
@@ -78,6 +78,8 @@ class Planner:
         rule = route(self._config, headers, seen.sender)
         site = rule.site if rule and rule.site else seen.sender
         request = Request(series=seen.series, study=study, pacs=seen.pacs, via=seen.via, site=site, stamp=stamp)
+        # A retry keeps the UIDs of the result that it repeats, and not those of an earlier, partial one.
+        request = request.model_copy(update={"revision": max((job.request.revision for job in history), default=0)})
         if rule is None:
             return Decision.ANSWERED if answered else request
         card, tiling = card_and_tiling(self._models[rule.model].version())

@@ -13,7 +13,7 @@ from siteblind.slides.tiff.metadata import tagged_scale
 from siteblind.slides.tiff.pages import stored_tiles
 from siteblind.types import Mask
 
-OVERVIEW_MPP = 3.9
+OVERVIEW_MPP, LABEL_PX = 3.9, 4096
 
 Opener: TypeAlias = Callable[[Plane], StoredLevel]
 
@@ -67,7 +67,8 @@ def _is_associated(image: TiffImage, main: TiffImage, is_ome: bool) -> bool:
         return True
     if own:
         return bool(scale and own.x > max(OVERVIEW_MPP, 2 * scale.x) and not layout.is_tiled)
-    return bool((is_ome and scale) or (main.layout.is_tiled and not layout.is_tiled))
+    is_small = max(layout.imagewidth, layout.imagelength) <= LABEL_PX and 4 * image.area < main.area
+    return bool((is_ome and scale and is_small) or (main.layout.is_tiled and not layout.is_tiled))
 
 
 def _is_level(image: TiffImage, scene: TiffImage, opened: Opener) -> bool:
