@@ -98,7 +98,10 @@ def test_embeddings_carry_no_training_labels():
     cohort, features = feature_cohort(sites=3, classes=1, patients=100, tiles=2, width=64)
     flips = np.random.default_rng(0).integers(2, size=300).repeat(2)
     rows = Rows.of(cohort.assign(label=flips.astype(str)), features)
-    for embeddings in (fit_blind(rows, QUICK).apply(rows)[0], fit_sites(rows, 48, 0).embed(rows)):
+    # The general path is mapped into the space of the profiles, and only that map may depend on the labels.
+    told, untold = (fit_blind(each, QUICK).apply(each)[0] for each in (rows, rows.unlabelled()))
+    np.testing.assert_allclose(untold @ np.linalg.lstsq(untold, told, rcond=1e-5)[0], told, atol=1e-3)
+    for embeddings in (told, fit_sites(rows, 48, 0).embed(rows)):
         scores = cross_val_score(
             LogisticRegression(C=100), embeddings, flips, groups=rows.patient, cv=GroupKFold(5), scoring="roc_auc"
         )

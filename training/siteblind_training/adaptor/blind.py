@@ -70,7 +70,7 @@ def fit_blind(rows: Rows, settings: BlindSettings) -> Fitted:
 def fit_general_path(rows: Rows, sites: Sites, settings: BlindSettings) -> tuple[nn.Module, Callable[[Rows], Floats]]:
     """Return the network from reduced features to embeddings, and its adversary's guesses."""
     torch.manual_seed(settings.seed)
-    rows, width = rows.with_unknown_class(), max(1, round(GENERAL_SHARE * sites.prior.axes.shape[1]))
+    rows, width = rows.unlabelled().with_unknown_class(), max(1, round(GENERAL_SHARE * sites.prior.axes.shape[1]))
     values = sites.values(rows).to(training_device())
     with on_training_device():
         network, adversary = fit_general(TrainingTiles(rows, values), width, settings.general)
@@ -81,8 +81,7 @@ def fit_general_path(rows: Rows, sites: Sites, settings: BlindSettings) -> tuple
 
     @torch.no_grad()
     def guess_site(unseen: Rows) -> Floats:
-        label = torch.tensor(unseen.with_unknown_class().label).clamp(max=adversary.class_count - 1)
-        return np.asarray(adversary(code(sites.values(unseen)), label).softmax(dim=1))
+        return np.asarray(adversary(code(sites.values(unseen))).softmax(dim=1))
 
     return nn.Sequential(code, Affine(torch.zeros(width), decoder)), guess_site
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, one_hot
+from torch.nn.functional import cross_entropy
 
 from siteblind_training.adaptor.dependence import site_dependence
 from siteblind_training.adaptor.hardware import fast_matrices
@@ -20,7 +20,7 @@ class GeneralSettings:
     batch_size: int = 512
     hidden: int = 256
     learning_rate: float = 4e-3
-    strength: float = 0.3
+    strength: float = 0.35
     adversary_steps: int = 3
     dependence: float = 0.1
     cubic: float = 0.01
@@ -46,16 +46,15 @@ class GeneralPath(nn.Module):
 
 
 class Adversary(nn.Module):
-    """Names the site. It is told the class, so a site's case mix is no reason to erase the disease."""
+    """Names the site. It is told no label, or the network would learn to carry the training patients' labels."""
 
-    def __init__(self, width: int, tiles: TrainingTiles, hidden: int = 256) -> None:
+    def __init__(self, width: int, sites: int, hidden: int = 256) -> None:
         super().__init__()
-        self.class_count = tiles.class_count
-        self.layers = mlp(width + tiles.class_count, hidden, hidden, tiles.site_count, leak=0.1)
+        self.layers = mlp(width, hidden, hidden, sites, leak=0.1)
 
-    def forward(self, embedding: Tensor, label: Tensor) -> Tensor:
+    def forward(self, embedding: Tensor) -> Tensor:
         with fast_matrices():
-            logits: Tensor = self.layers(torch.cat([embedding, one_hot(label, self.class_count).float()], dim=1))
+            logits: Tensor = self.layers(embedding)
         return logits.float()
 
 
@@ -70,7 +69,7 @@ def whitening(values: Tensor) -> tuple[Tensor, Tensor]:
 
 def fit_general(tiles: TrainingTiles, width: int, settings: GeneralSettings) -> tuple[GeneralPath, Adversary]:
     network = GeneralPath(tiles.values.shape[1], width, settings)
-    adversary = Adversary(width, tiles)
+    adversary = Adversary(width, tiles.site_count)
     optimiser, adversary_optimiser = (
         torch.optim.Adam(part.parameters(), settings.learning_rate, (0.5, 0.99), fused=True)
         for part in (network, adversary)
@@ -80,7 +79,7 @@ def fit_general(tiles: TrainingTiles, width: int, settings: GeneralSettings) -> 
         progress = step / settings.steps
         optimiser.param_groups[0]["lr"] = settings.learning_rate * min(1, 2 * (1 - progress))
         pressure = min(1, 5 * progress)
-        label, site, values = tiles.label[batch], tiles.site[batch], _with_another_slides_look(tiles, batch)
+        site, values = tiles.site[batch], _with_another_slides_look(tiles, batch)
         noisy = values + settings.noise * tiles.noise(size)
         embedding = network(noisy)
         # Unless it is whitened, the site survives in faint directions that the adversary is slow to learn.
@@ -89,11 +88,11 @@ def fit_general(tiles: TrainingTiles, width: int, settings: GeneralSettings) -> 
 
         for _ in range(settings.adversary_steps - 1):
             adversary_optimiser.zero_grad()
-            cross_entropy(adversary(_blurred(embedding.detach(), settings), label), site).backward()
+            cross_entropy(adversary(_blurred(embedding.detach(), settings)), site).backward()
             adversary_optimiser.step()
 
         reversed_embedding = reverse_gradient(embedding, pressure * settings.strength)
-        site_loss = cross_entropy(adversary(_blurred(reversed_embedding, settings), label), site)
+        site_loss = cross_entropy(adversary(_blurred(reversed_embedding, settings)), site)
         dependence = site_dependence(embedding, tiles.site_beyond_class(batch), settings.cubic)
         loss = site_loss + pressure * settings.dependence * dependence - _explained(embedding, centred(values, site))
         optimiser.zero_grad()
@@ -105,14 +104,13 @@ def fit_general(tiles: TrainingTiles, width: int, settings: GeneralSettings) -> 
 
 
 def _sampling_weights(tiles: TrainingTiles) -> Tensor:
-    """Classes keep their shares. Within one, a site counts by the root of its size: small ones are heard, but a
-    site of one slide does not have that slide erased as if it were a hospital."""
-    weights = tiles.bag_share / torch.bincount(tiles.cell, tiles.bag_share)[tiles.cell].sqrt()
-    return weights * (torch.bincount(tiles.label, tiles.bag_share) / torch.bincount(tiles.label, weights))[tiles.label]
+    """A site counts by the root of its size: small ones are heard, but a site of one slide does not have that slide
+    erased as if it were a hospital."""
+    return tiles.bag_share / torch.bincount(tiles.site, tiles.bag_share)[tiles.site].sqrt()
 
 
 def _with_another_slides_look(tiles: TrainingTiles, batch: Tensor) -> Tensor:
-    """Move tiles part of the way to another slide of their site and class: the game is then about sites, not about
+    """Move tiles part of the way to another slide of their site: the game is then about sites, not about
     the few slides that we have of each."""
     shift = tiles.bag_means[tiles.bag[tiles.mates(batch)]] - tiles.bag_means[tiles.bag[batch]]
     return tiles.values[batch] + torch.rand(len(batch), 1) * shift

@@ -5,7 +5,6 @@ no method saw. The second side is either trained on, joins from a few unlabelled
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -63,7 +62,7 @@ def can_judge(rows: Rows) -> bool:
 
 
 def judge_half(setting: str, rows: Rows, tasks: dict[str, Floats], half: int, settings: BlindSettings) -> HalfFindings:
-    rows = replace(rows, label=np.full(len(rows), -1), classes=[])  # No method is told any task.
+    rows = rows.unlabelled()  # No method is told any task.
     side, turn = sides_of(rows), _turns(rows, settings.seed)
     held_out = (side >= 0) & (turn % 2 == half)
     late = (side == 1) & (setting in ("joined", "new"))

@@ -52,7 +52,7 @@ def _on_hospital(before: float | None, after: float | None) -> str:
         finding = "The hospital is not removed"
     return (
         f"{finding} for unnamed slides of the training hospitals: the strongest fresh probe names it at "
-        f" AUC {after:.2f} (raw features {before:.2f}, chance 0.50)."
+        f"AUC {after:.2f} (raw features {before:.2f}, chance 0.50)."
     )
 
 

@@ -95,6 +95,9 @@ class Rows:
     def labelled(self) -> Self:
         return self.subset(self.label >= 0)
 
+    def unlabelled(self) -> Self:
+        return replace(self, label=np.full(len(self), -1), classes=[])
+
     def with_unknown_class(self) -> Self:
         """Make the rows that have no label a class of their own."""
         if (self.label >= 0).all():
