@@ -32,6 +32,13 @@ def started(*arguments):
             process.kill()
 
 
+def is_model_process(process):
+    try:
+        return process.name().startswith("triton_python")
+    except psutil.NoSuchProcess:
+        return False
+
+
 def is_alive(process):
     try:
         return process.status() != psutil.STATUS_ZOMBIE
@@ -60,7 +67,7 @@ def test_a_signal_during_start_up_leaves_nothing_behind(triton, slide, tmp_path,
     command, environment = [PROGRAM, "score", slide, "--out", tmp_path / "out"], {**os.environ, "TMPDIR": str(scratch)}
     with subprocess.Popen(command, env=environment) as process:
         children = partial(psutil.Process(process.pid).children, recursive=True)
-        wait_until(lambda: any("stub" in " ".join(each.cmdline()) for each in children()), pause=0.01)
+        wait_until(lambda: any(map(is_model_process, children())), pause=0.01)
         family, (own,) = children(), scratch.glob("siteblind-*")
         process.send_signal(kill_signal)
     wait_until(lambda: not any(map(is_alive, family)))
