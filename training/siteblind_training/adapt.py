@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from siteblind._util.files import atomic_files
+from siteblind._util.files import write_files
 from siteblind.errors import CohortError, ModelError
 from siteblind.model.card import ProfileCard
 from siteblind.model.shift import PROFILE_ERROR, baseline, threshold
@@ -95,8 +95,7 @@ class Adaptation:
         graph = with_profiles(self._folder, profiles)
         card = card.model_copy(update={"adaptor_sha256": hashlib.sha256(graph).hexdigest()})
         write_model(self._out, graph, card, self._stored_prior)
-        with atomic_files(self._out / PICTURE_FILE) as (staged,):
-            staged.write_bytes(shift_picture(shifts))
+        write_files(self._out, {PICTURE_FILE: shift_picture(shifts)})
         return shifts
 
 

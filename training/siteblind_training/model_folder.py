@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from siteblind._util.files import atomic_files, file_sha256
+from siteblind._util.files import file_sha256, write_files
 from siteblind.errors import ModelError
 from siteblind.model.card import ModelCard
 
@@ -14,9 +14,7 @@ STARTER = Path(__file__).with_name("starter")
 
 def write_model(folder: Path, graph: bytes, card: ModelCard, prior: bytes | None = None) -> None:
     files = {ADAPTOR_FILE: graph, **({PRIOR_FILE: prior} if prior else {}), CARD_FILE: card.to_json().encode()}
-    with atomic_files(*(folder / name for name in files)) as staged:
-        for path, content in zip(staged, files.values(), strict=True):
-            path.write_bytes(content)
+    write_files(folder, files)
 
 
 def read_prior(folder: Path, card: ModelCard) -> bytes:

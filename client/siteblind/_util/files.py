@@ -76,6 +76,13 @@ def exclusive(path: Path) -> Iterator[None]:
                 return
 
 
+def write_files(folder: Path, contents: dict[str, bytes]) -> None:
+    """Write files by name, as `atomic_files` does, so the last one vouches for the others."""
+    with atomic_files(*(folder / name for name in contents)) as staged:
+        for path, content in zip(staged, contents.values(), strict=True):
+            path.write_bytes(content)
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic_files(path) as (staged,):
         staged.write_text(text, encoding="utf-8")

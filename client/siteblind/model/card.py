@@ -11,7 +11,8 @@ from siteblind.errors import ModelError, SiteblindError
 from siteblind.model.choices import Colour, Stain
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
+    """Return the form in which names are compared, whatever their case and spacing."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
@@ -142,8 +143,8 @@ class ModelCard(Document):
 
     def find_profile(self, site: str | None) -> int:
         """Return the number of a hospital's profile, whatever the name's case and spacing, or 0 if it has none."""
-        names = [_plain(profile.name) for profile in self.profiles]
-        return names.index(_plain(site)) + 1 if site and _plain(site) in names else 0
+        names = [plain_name(profile.name) for profile in self.profiles]
+        return names.index(plain_name(site)) + 1 if site and plain_name(site) in names else 0
 
     def require_profile(self, site: str | None) -> int:
         if site and not self.find_profile(site):

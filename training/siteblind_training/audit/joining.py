@@ -17,7 +17,7 @@ from siteblind_training.audit import metrics
 from siteblind_training.audit.combat import ComBat
 from siteblind_training.audit.findings import ProfileFindings, TaskFindings
 from siteblind_training.audit.probes import guess_held_out_sites, linear_probe, mlp_probe
-from siteblind_training.cohort.columns import KNOWN_COLUMNS, ROW_COLUMN, ZERO_SHOT_COLUMN, is_placeholder
+from siteblind_training.cohort.columns import KNOWN_COLUMNS, ROW_COLUMN, ZERO_SHOT_COLUMN, is_missing
 from siteblind_training.cohort.rows import Rows
 from siteblind_training.profiles.prior import group_means
 from siteblind_training.profiles.profile import fit_profile
@@ -42,7 +42,7 @@ def find_tasks(cohort: pd.DataFrame) -> dict[str, Floats]:
     tasks = {}
     for column in (name for name in cohort if name not in NO_TASKS):
         values = cohort[column].str.casefold()
-        values = values.mask(values.isin(list(filter(is_placeholder, values.unique()))))
+        values = values.mask(is_missing(values))
         if 2 <= values.nunique() <= MOST_VALUES and values.groupby(cohort.patient).nunique().max() == 1:
             tasks[column] = np.where(values.isna(), np.nan, values == values.mode()[0])
     return dict(list(tasks.items())[:MOST_TASKS])

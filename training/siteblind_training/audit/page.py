@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jinja2
 
-from siteblind._util.files import atomic_files
+from siteblind._util.files import write_files
 from siteblind_training.audit.compared_methods import TITLES
 from siteblind_training.audit.findings import Report
 from siteblind_training.audit.joining import SETTINGS
@@ -22,6 +22,4 @@ def write_report(out: Path, report: Report, pictures: list[dict[str, bytes]]) ->
     }
     files["report.html"] = template.render(report=report, titles=TITLES, settings=SETTINGS, pictures=inline).encode()
     files["report.json"] = report.to_json().encode()
-    with atomic_files(*(out / name for name in files)) as staged:
-        for path, content in zip(staged, files.values(), strict=True):
-            path.write_bytes(content)
+    write_files(out, files)

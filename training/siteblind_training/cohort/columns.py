@@ -11,6 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from siteblind.errors import CohortError
+from siteblind.model.card import plain_name
 from siteblind_training.cohort.table import read_table
 
 PLACEHOLDERS = ("", "na", "n/a", "#n/a", "nan", "null")
@@ -50,7 +51,7 @@ def read_cohort(path: Path, also_required: Sequence[str] = (), for_training: boo
         _warn_of_missing_patients(cohort)
     _fill_from(cohort, "patient", "slide")
     for column in ("site", "label"):
-        cohort[column] = cohort[column].mask(_is_missing(cohort[column]), "") if column in cohort else ""
+        cohort[column] = cohort[column].mask(is_missing(cohort[column]), "") if column in cohort else ""
     for column in ("slide", "patient", "site", "label"):
         cohort[column] = _in_one_form(cohort[column])
     for column in ("slide", *["site"] * for_training, *also_required):
@@ -92,7 +93,7 @@ def _adopt_aliases(cohort: pd.DataFrame) -> None:
 
 
 def _warn_of_missing_patients(cohort: pd.DataFrame) -> None:
-    unnamed = cohort.slide[_is_missing(cohort.patient)] if "patient" in cohort else cohort.slide
+    unnamed = cohort.slide[is_missing(cohort.patient)] if "patient" in cohort else cohort.slide
     if len(unnamed):
         log.warning(
             "%s slides name no patient, so each counts as a patient of its own. If two are from one patient, held-out "
@@ -115,15 +116,16 @@ def _fill_from(cohort: pd.DataFrame, column: str, fallback: str) -> None:
     if column not in cohort:
         cohort[column] = cohort[fallback]
     elif fallback in cohort:
-        cohort[column] = cohort[column].mask(_is_missing(cohort[column]), cohort[fallback])
+        cohort[column] = cohort[column].mask(is_missing(cohort[column]), cohort[fallback])
 
 
-def _is_missing(values: pd.Series) -> pd.Series:
+def is_missing(values: pd.Series) -> pd.Series:
+    """Mark the values that are placeholders."""
     return values.isin(list(filter(is_placeholder, values.unique())))
 
 
 def _require_values(values: pd.Series, path: Path) -> None:
-    if (missing := _is_missing(values)).any():
+    if (missing := is_missing(values)).any():
         raise CohortError(f"{path}, line {missing.idxmax()}: no {values.name}; fill it in, or remove the row.")
 
 
@@ -141,5 +143,4 @@ def _require_one_spelling(values: pd.Series, path: Path) -> None:
 
 
 def _plain(value: str) -> str:
-    words = unicodedata.normalize("NFKC", value).casefold().split()
-    return "".join(filter(str.isprintable, " ".join(words))).rstrip(".")
+    return "".join(filter(str.isprintable, plain_name(value))).rstrip(".")

@@ -17,9 +17,8 @@ def tiff_metadata(tiff: tifffile.TiffFile, page: Any) -> Metadata:
     if tiff.is_svs:
         mpp, power = (aperio_number(tiff.pages.first.description, key) for key in ("MPP", "AppMag"))
         return Metadata(Scale(mpp, mpp) if mpp else _unless_printed(tagged_scale(page)), power)
-    if unit := UM_PER_UNIT.get(str((tiff.imagej_metadata or {}).get("unit")).lower()):
-        return Metadata(_unless_printed(tagged_scale(page, unit)))
-    return Metadata(_unless_printed(tagged_scale(page)))
+    imagej_unit = UM_PER_UNIT.get(str((tiff.imagej_metadata or {}).get("unit")).lower())
+    return Metadata(_unless_printed(tagged_scale(page, imagej_unit)))
 
 
 def aperio_number(description: str, key: str) -> float | None:
