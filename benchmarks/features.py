@@ -1,14 +1,17 @@
-"""`train`, `adapt` and `debias` as whole processes, on generated features."""
+"""Pooling, and `train`, `adapt`, `validate` and `debias` as whole processes, on generated features."""
 
 import os
 import subprocess
 import tempfile
 import time
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pandas as pd
 
+from siteblind.model.card import Pooling, PoolingStatistic
+from siteblind.model.pooling import TileScores, pool
 from tests.support.cohorts import feature_cohort
 from tests.support.programs import PROGRAM
 
@@ -36,7 +39,17 @@ def save(folder: Path, name: str, cohort: pd.DataFrame, features: np.ndarray, co
     return [f"{name}.csv", "--features", f"{name}.npy"]
 
 
+def time_pooling() -> None:
+    random, places = np.random.default_rng(0), 2 * np.indices((400, 250)).reshape(2, -1).T
+    tiles = TileScores(random.dirichlet([0.2, 2], len(places)), random.normal(size=(len(places), 2)), places)
+    for statistic in get_args(PoolingStatistic):
+        start = time.perf_counter()
+        pool(tiles, Pooling(statistic=statistic, scale=1, bias=[0, 0]))
+        print(f"pooling of {len(places):,} tiles by {statistic}: {time.perf_counter() - start:.3f} s")
+
+
 def main() -> None:
+    time_pooling()
     cohort, features = feature_cohort(sites=5, patients=35, tiles=TILES, width=WIDTH)
     is_late = cohort.site == "hospital 4"
     with tempfile.TemporaryDirectory() as name:
@@ -47,6 +60,8 @@ def main() -> None:
         print(
             f"adapt from 20 slides: {timed(folder, 'adapt', *joining, '--model', 'model', '--out', 'joined')[0]:.1f} s"
         )
+        new = save(folder, "a", cohort[is_late], features[is_late])
+        print(f"validate of 70 slides: {timed(folder, 'validate', *new, '--model', 'model', '--out', 'v')[0]:.1f} s")
         for copies in (12, 120):
             arguments, rows = save(folder, "a", cohort, features, copies), copies * len(cohort)
             seconds, memory = timed(folder, "debias", *arguments, "--model", "joined", "--out", "z.npy")

@@ -5,4 +5,5 @@ from .errors import SlideError as SlideError
 from .results.folder import ResultFolder as ResultFolder
 from .results.record import SlideRecord as SlideRecord
 from .results.result import SlideResult as SlideResult
+from .results.result import TileResults as TileResults
 from .scoring.scorer import Scorer as Scorer

@@ -25,7 +25,7 @@ SHIFT = gauge(
     "siteblind_site_shift", "Shift of a site's latest slides, as a multiple of the threshold", ["site", "model"]
 )
 TENTHS, SECONDS = [step / 10 for step in range(1, 10)], [0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000, 3000]
-SCORES = histogram("siteblind_slide_score", "Slide probabilities", ["site", "model", "class"], buckets=TENTHS)
+SCORES = histogram("siteblind_slide_score", "Slide scores by class", ["site", "model", "class"], buckets=TENTHS)
 STAGES = histogram("siteblind_stage_seconds", "Time that a slide spends in each stage", ["stage"], buckets=SECONDS)
 RETRIES = counter("siteblind_retries", "Requests and jobs that failed and were tried again", ["peer"])
 MODEL = gauge("siteblind_model", "1 for each model version and engine in use", ["model", "model_id", "engine"])

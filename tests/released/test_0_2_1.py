@@ -16,8 +16,10 @@ import numpy as np
 import pydicom
 import pytest
 
+from siteblind._util.files import short_digest
 from siteblind.results.folder import ResultFolder
 from siteblind.scoring.scorer import Scorer
+from siteblind.slides.identity import slide_ids
 from siteblind_deploy.server.triton import local_triton
 from siteblind_training.audit.findings import Report
 from siteblind_training.cohort.features import open_features
@@ -102,6 +104,19 @@ def test_a_rerun_recognises_the_results_and_brings_them_up_to_date(server, tmp_p
         ("scored", 2),
         ("unscaled", 2),
     ]
+
+
+def test_a_result_that_was_made_with_a_mask_outlives_a_rerun_without(server, tmp_path):
+    slides, out = moved_results(tmp_path)
+    record = json.loads((out / "scored.json").read_text())
+    ids = slide_ids(slides / "scored.svs")
+    record["provenance"]["inputs_id"] = short_digest(
+        2, ids["files_id"], None, "a mask", False, record["provenance"]["engine"]
+    )
+    (out / "scored.json").write_text(text := json.dumps(record))
+    run("score", slides / "scored.svs", "--server", server.address, "--out", out)
+    assert ((out / "scored.json").read_text(), len(list(out.glob("scored*.json")))) == (text, 2)
+    assert ResultFolder(out).records()[-2].score_kind == ("share" if record["area_mm2"] else "probability")
 
 
 def stored_state(folder):

@@ -6,6 +6,7 @@ import pandas as pd
 from siteblind_training.adaptor.blind import BlindSettings
 from siteblind_training.adaptor.disease import DiseaseSettings
 from siteblind_training.adaptor.general import GeneralSettings
+from siteblind_training.profiles.graph import GraphOutput
 
 QUICK = BlindSettings(disease=DiseaseSettings(steps=20), general=GeneralSettings(steps=10))
 
@@ -29,3 +30,16 @@ def save_cohort(folder, cohort, features):
     cohort.to_csv(folder / "cohort.csv", index=False)
     np.save(folder / "features.npy", features)
     return [folder / "cohort.csv", "--features", folder / "features.npy"]
+
+
+def focus_cohort(patients=40, tiles=60, focus=2, seed=0):
+    """Slides of two hospitals that are alike but for a few odd tiles, at the start of each slide labelled tumour."""
+    cohort, features = feature_cohort(sites=2, classes=1, patients=patients, tiles=tiles, seed=seed)
+    number = np.arange(len(cohort))
+    is_tumour = number // tiles % 2 == 1
+    features[is_tumour & (number % tiles < focus), :6] += 8
+    return cohort.assign(label=np.where(is_tumour, "tumour", "benign")), features
+
+
+def graph_output(model, name):
+    return GraphOutput((model / "adaptor.onnx").read_bytes(), name)

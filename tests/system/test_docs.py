@@ -5,10 +5,13 @@ import shlex
 import shutil
 from importlib import import_module
 
+import numpy as np
 import pytest
 
-from siteblind import metrics
+from siteblind import Scorer, metrics
 from siteblind.cli.app import app
+from siteblind.model.pooling import TileScores, score_slide
+from siteblind_deploy.engines.synthetic_tiles import synthetic_tiles
 from tests.support.programs import ROOT, commands, options_of
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -47,18 +50,24 @@ def test_commands_and_options_in_the_prose_exist():
 def test_the_python_examples_run(triton, slide, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     shutil.copy(slide, "slide.svs")
+    np.save("tiles.npy", synthetic_tiles(224, 30, 0))
     for example in blocks("python"):
         exec(example.replace("127.0.0.1:8001", triton.address), {})
-    scores, status = capsys.readouterr().out.splitlines()
-    assert (scores.startswith("{'cancer': 0."), scores.endswith("(6, 48)"), status) == (True, True, "scored")
+    scores, status, by_the_manual = capsys.readouterr().out.splitlines()
+    with Scorer(triton.address) as scorer:
+        tiles = scorer.score_tiles(np.load("tiles.npy"))
+    expected = score_slide(scorer.card, TileScores(tiles.probabilities), tiles.distances).probabilities["cancer"]
+    assert float(by_the_manual) == pytest.approx(expected, rel=1e-3)
+    assert (scores.startswith("{'cancer': "), scores.endswith("(6, 48)"), status) == (True, True, "scored")
     assert (tmp_path / "results/slide.h5").exists()
 
 
-def test_the_public_names_are_those_of_the_last_release():
+def test_the_public_names_are_those_of_the_manual():
     public = {
-        "siteblind": "ResultFolder Scorer ServerError SiteblindError SlideError SlideRecord SlideResult Tls",
+        "siteblind": "ResultFolder Scorer ServerError SiteblindError SlideError SlideRecord SlideResult "
+        "TileResults Tls",
         "siteblind_deploy": "local_triton",
-        "siteblind_training": "cached_repository export_repository",
+        "siteblind_training": "SiteBlind cached_repository export_repository open_features",
     }
     for package, names in public.items():
         module = import_module(package)
@@ -75,7 +84,7 @@ def test_the_metrics_in_the_manual_are_those_that_exist():
 def test_the_source_files_that_the_manual_names_exist():
     packages = [ROOT, ROOT / "client/siteblind", ROOT / "training/siteblind_training", ROOT / "deploy/siteblind_deploy"]
     for name in re.findall(r"[\w/]+/\w+\.py\b", TEXT):
-        assert any((package / name).exists() for package in packages), name
+        assert any((package / name.lstrip("/")).exists() for package in packages), name
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -12,7 +12,7 @@ from siteblind import Scorer, SiteblindError
 from siteblind_deploy import local_triton
 from siteblind_training import cached_repository
 from siteblind_training.model_folder import read_card
-from siteblind_training.profiles.graph import GraphOutput
+from tests.support.cohorts import graph_output
 from tests.support.dicom import content, write_dicom
 from tests.support.programs import run, wait_until
 from tests.support.services import Gateway, Orthanc, metric, storescu
@@ -63,7 +63,7 @@ def test_each_client_gets_its_own_profile_from_one_server(folder, server):
         with pytest.raises(SiteblindError, match="no profile of west"):
             scorer.score(folder / "north/0.svs", site="west")
     assert [result.record.profile for result in results[:3]] == [None, "north", "south"]
-    embed = GraphOutput(folder / "model", "embedding")
+    embed = graph_output(folder / "model", "embedding")
     for number, result in enumerate(results):
         np.testing.assert_allclose(result.tiles.embeddings, embed(result.tiles.raw_features, number % 3), atol=1e-4)
 

@@ -14,14 +14,12 @@ from sklearn.model_selection import GroupKFold, cross_val_score
 
 from siteblind.errors import CohortError
 from siteblind.model.shift import Shift, Signature, baseline
-from siteblind_training import debias
-from siteblind_training.adapt import Adaptation
+from siteblind_training import SiteBlind, debias, open_features
 from siteblind_training.adaptor.blind import fit_blind
 from siteblind_training.adaptor.sites import fit_sites
 from siteblind_training.cohort.rows import Rows
 from siteblind_training.model_folder import read_card
-from siteblind_training.profiles.graph import GraphOutput
-from tests.support.cohorts import QUICK, feature_cohort, save_cohort
+from tests.support.cohorts import QUICK, feature_cohort, graph_output, save_cohort
 from tests.support.programs import run
 
 COHORT, FEATURES = feature_cohort(sites=5, patients=24, tiles=10, width=64)
@@ -41,7 +39,8 @@ def model(tmp_path_factory):
 
 def adapted(model, folder, rows=IS_REFERENCE):
     table, _, features = save_cohort(folder, COHORT[rows].drop(columns="label"), FEATURES[rows])
-    Adaptation(model, folder / "joined").from_features(table, features)
+    with open_features(table, features) as opened:
+        SiteBlind.load(model).adapt(opened).save(folder / "joined")
     return folder / "joined"
 
 
@@ -56,13 +55,15 @@ def test_a_hospital_that_joins_becomes_like_the_others_whose_results_do_not_chan
     joined, sites = adapted(model, tmp_path), COHORT.site.str[-1].astype(int).to_numpy() + 1
     for output in ("embedding", "probabilities", "distance"):
         for numbers in (0, sites[~IS_LATE]):
-            assert np.array_equal(*(GraphOutput(each, output)(FEATURES[~IS_LATE], numbers) for each in (model, joined)))
+            assert np.array_equal(
+                *(graph_output(each, output)(FEATURES[~IS_LATE], numbers) for each in (model, joined))
+            )
     rows = IS_NEW | (sites == 1)
-    embeddings = GraphOutput(joined, "embedding")(FEATURES[rows], sites[rows])
+    embeddings = graph_output(joined, "embedding")(FEATURES[rows], sites[rows])
     assert auc(FEATURES[rows], IS_LATE[rows], rows) > 0.99
     assert auc(embeddings, IS_LATE[rows], rows) < 0.7
     assert auc(embeddings, IS_FIRST[rows], rows) > 0.95
-    card, distance = read_card(joined), GraphOutput(joined, "distance")
+    card, distance = read_card(joined), graph_output(joined, "distance")
     assert np.median(distance(FEATURES[IS_NEW], 5)) < card.familiarity.threshold < np.median(distance(FEATURES[IS_NEW]))
     assert (card.classes, card.identity.id != read_card(model).identity.id) == (["class 0", "class 1"], True)
     assert Image.open(joined / "adapt.png").width > 500
@@ -70,7 +71,7 @@ def test_a_hospital_that_joins_becomes_like_the_others_whose_results_do_not_chan
 
 @pytest.mark.parametrize("only", [IS_FIRST, ~IS_FIRST])
 def test_references_of_one_class_do_not_erase_the_disease(model, tmp_path, only):
-    classify = GraphOutput(adapted(model, tmp_path, IS_REFERENCE & only), "probabilities")
+    classify = graph_output(adapted(model, tmp_path, IS_REFERENCE & only), "probabilities")
     without, with_profile = (
         np.mean((classify(FEATURES[IS_NEW], site)[:, 0] > 0.5) == IS_FIRST[IS_NEW]) for site in (0, 5)
     )
@@ -78,7 +79,7 @@ def test_references_of_one_class_do_not_erase_the_disease(model, tmp_path, only)
 
 
 def test_a_shift_is_noticed_until_the_hospital_has_joined(model, tmp_path):
-    card, signature = read_card(joined := adapted(model, tmp_path)), GraphOutput(joined, "signature")
+    card, signature = read_card(joined := adapted(model, tmp_path)), graph_output(joined, "signature")
 
     def is_noticed(site):
         slides = signature(FEATURES[IS_NEW], site).reshape(-1, 10, card.signature_width).mean(axis=1)
@@ -153,7 +154,7 @@ def test_a_folder_keeps_its_layout_coordinates_and_attributes(model, tmp_path):
             file.create_dataset("coords", data=np.arange(20).reshape(10, 2)).attrs["patch_size"] = 256
     (tmp_path / "cohort.csv").write_text("slide_id,site\nclam,hospital 0\nstamp,hospital 0\n")
     debias.debias_features(tmp_path / "cohort.csv", source, model, out)
-    expected = GraphOutput(model, "embedding")(FEATURES[:10], 1)
+    expected = graph_output(model, "embedding")(FEATURES[:10], 1)
     with h5py.File(out / "h5_files/clam.h5") as clam, h5py.File(out / "stamp.h5") as stamp:
         for found in (clam["features"][:], stamp["feats"][0], torch.load(out / "pt_files/clam.pt").numpy()):
             np.testing.assert_allclose(found, expected, atol=2e-3)

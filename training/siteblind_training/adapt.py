@@ -1,34 +1,31 @@
 """Lets hospitals join a model, from their own unlabelled slides."""
 
-import hashlib
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from siteblind._util.files import write_files
 from siteblind.errors import CohortError, ModelError
-from siteblind.model.card import ProfileCard
+from siteblind.model.card import ModelCard, ProfileCard
 from siteblind.model.shift import PROFILE_ERROR, baseline, threshold
 from siteblind.results.hdf5 import read_reference
 from siteblind.scoring.runner import RunnerSettings
 from siteblind.triton import contract
 from siteblind.types import Floats, Integers, Progress
 from siteblind_training.cohort.columns import read_cohort
-from siteblind_training.cohort.features import open_features, require_fit
-from siteblind_training.embedding.embed import EmbedSettings, embed_cohort
-from siteblind_training.model_folder import CARD_FILE, read_card, read_prior, write_model
+from siteblind_training.cohort.features import Features, require_fit
+from siteblind_training.embedding.embed import EmbedSettings, temporary_features
+from siteblind_training.model_folder import CARD_FILE, PRIOR_FILE, Model, read_card, sha256
 from siteblind_training.profiles.graph import GraphOutput, with_profiles
-from siteblind_training.profiles.picture import shift_picture
 from siteblind_training.profiles.prior import Prior
 from siteblind_training.profiles.profile import Profile, estimate_classes, fit_profile, shift_of
 
 FEWEST_PATIENTS, MOST_SLIDES, MOST_ROWS = 8, 200, 20_000
 TILES_PER_SLIDE = 200
-PICTURE_FILE = "adapt.png"
 
 
 @dataclass(frozen=True)
@@ -40,66 +37,75 @@ class Reference:
     patient: Integers
 
 
-class Adaptation:
-    """Makes a new version of the model in `folder`, in which the other hospitals' results are unchanged."""
-
-    def __init__(self, folder: Path, out: Path) -> None:
-        self._folder, self._out, self._card = folder, out, read_card(folder)
-        self._stored_prior = read_prior(folder, self._card)
-        is_another_model = (out / CARD_FILE).exists() and read_card(out).prior_sha256 != self._card.prior_sha256
-        if is_another_model or out.resolve() == folder.resolve():
-            raise ModelError("A model never changes, so that its results can be traced; choose another `out=`.")
-
-    def from_features(self, table: Path, features: Path) -> dict[str, tuple[float, float]]:
-        """Write the model, and return each hospital's shift before and after, as a multiple of its threshold."""
-        with open_features(table, features, for_training=False) as opened:
-            require_fit(self._card, opened.values.shape[1], opened.card)
-            _require_enough(opened.cohort, table)
-            return self._write(_references(opened.cohort, opened.values))
-
-    def from_slides(self, table: Path, runner: RunnerSettings, progress: Progress) -> dict[str, tuple[float, float]]:
-        _require_enough(read_cohort(table, ["path"], for_training=False), table)
-        with tempfile.TemporaryDirectory() as folder:
-            settings = EmbedSettings(sample=TILES_PER_SLIDE, tiling=self._card.tiling)
-            if faults := embed_cohort(table, Path(folder), runner, settings, progress=progress)[2]:
-                raise CohortError("{}, line {}: {}".format(table, *min(faults.items())))
-            return self.from_features(Path(folder, "cohort.csv"), Path(folder))
-
-    def from_gateway(self, results: Path, site: str) -> dict[str, tuple[float, float]]:
-        """Use the samples that the gateway kept of the site's latest slides."""
-        if not results.is_dir():
-            raise CohortError(
-                f"{results.parent} is no gateway's folder; give the one that the gateway has as `state=`."
-            )
-        slides: dict[str, Floats] = {}
-        for file in sorted(results.glob("*.h5"), key=lambda file: -file.stat().st_mtime):
-            if len(slides) < MOST_SLIDES and (found := read_reference(file, site, self._card)) is not None:
-                slides.setdefault(file.stem.rpartition("-")[0], found)
-        if len(slides) < FEWEST_PATIENTS:
-            raise CohortError(
-                f"The gateway has kept {len(slides)} slides of {site} with this model's encoder and tiling, and a "
-                f"profile needs {FEWEST_PATIENTS}; check the site's name in `siteblind jobs`, or wait for more."
-            )
-        patient = np.repeat(np.arange(len(slides)), [len(each) for each in slides.values()])
-        return self._write([Reference(site, np.concatenate(list(slides.values())), patient)])
-
-    def _write(self, references: Iterable[Reference]) -> dict[str, tuple[float, float]]:
-        prior, card, profiles, shifts = Prior.parse(self._stored_prior), self._card, {}, {}
-        classify = GraphOutput(self._folder, contract.PROBABILITIES) if card.classes else np.ones_like
-        for reference in references:
-            number = card.find_profile(reference.site) or len(card.profiles) + 1
-            profiles[number] = _profile(prior, reference.features, reference.patient, classify)
-            shifts[reference.site] = _shifts(prior, reference, classify, baseline(card, 0))
-            own = ProfileCard(name=reference.site, patients=len(np.unique(reference.patient)), adapted=True)
-            card = card.model_copy(update={"profiles": [*card.profiles[: number - 1], own, *card.profiles[number:]]})
-        graph = with_profiles(self._folder, profiles)
-        card = card.model_copy(update={"adaptor_sha256": hashlib.sha256(graph).hexdigest()})
-        write_model(self._out, graph, card, self._stored_prior)
-        write_files(self._out, {PICTURE_FILE: shift_picture(shifts)})
-        return shifts
+Shifts: TypeAlias = dict[str, tuple[float, float]]
+"""These are each hospital's shift before and after it joined, as a multiple of its threshold."""
 
 
-def _require_enough(cohort: pd.DataFrame, table: Path) -> None:
+def adapt_model(model: Model, references: Iterable[Reference]) -> tuple[Model, Shifts]:
+    """Return a new version of the model, in which the other hospitals' results are unchanged."""
+    prior, card, profiles, shifts = Prior.parse(stored_prior(model)), model.card, {}, {}
+    classify = GraphOutput(model.graph, contract.PROBABILITIES) if card.classes else np.ones_like
+    for reference in references:
+        number = card.find_profile(reference.site) or len(card.profiles) + 1
+        profiles[number] = _profile(prior, reference.features, reference.patient, classify)
+        shifts[reference.site] = _shifts(prior, reference, classify, baseline(card, 0))
+        own = ProfileCard(name=reference.site, patients=len(np.unique(reference.patient)), adapted=True)
+        card = card.model_copy(update={"profiles": [*card.profiles[: number - 1], own, *card.profiles[number:]]})
+    graph = with_profiles(model.graph, profiles)
+    return replace(model, graph=graph, card=card.model_copy(update={"adaptor_sha256": sha256(graph)})), shifts
+
+
+def require_adaptable(model: Model, folder: Path, out: Path) -> None:
+    """Refuse before the slow part a model that takes no profiles, and an `out` that would replace a model."""
+    stored_prior(model)
+    is_another_model = (out / CARD_FILE).exists() and read_card(out).prior_sha256 != model.card.prior_sha256
+    if is_another_model or out.resolve() == folder.resolve():
+        raise ModelError("A model never changes, so that its results can be traced; choose another `out=`.")
+
+
+def stored_prior(model: Model) -> bytes:
+    if model.card.prior_sha256 is None:
+        raise ModelError(
+            f"Model {model.card.name} cannot take profiles; train it again with this release's default method."
+        )
+    if model.prior is None:
+        raise model.lacks(PRIOR_FILE)
+    return model.prior
+
+
+def references_in(features: Features, card: ModelCard) -> Iterator[Reference]:
+    require_fit(card, features.values.shape[1], features.card)
+    _require_enough(cohort := features.cohort, features.table)
+    for site, rows in cohort.groupby("site").indices.items():
+        rows = rows[:: -(-len(rows) // MOST_ROWS)]
+        yield Reference(site, np.asarray(features.values[rows], np.float32), pd.factorize(cohort.patient.iloc[rows])[0])
+
+
+def embedded_for_joining(
+    table: Path, card: ModelCard, runner: RunnerSettings, progress: Progress
+) -> AbstractContextManager[Features]:
+    _require_enough(read_cohort(table, ["path"], for_training=False), table)
+    return temporary_features(table, runner, EmbedSettings(sample=TILES_PER_SLIDE, tiling=card.tiling), progress)
+
+
+def gateway_reference(results: Path, site: str, card: ModelCard) -> Reference:
+    """Gather the samples that the gateway kept of the site's latest slides."""
+    if not results.is_dir():
+        raise CohortError(f"{results.parent} is no gateway's folder; give the one that the gateway has as `state=`.")
+    slides: dict[str, Floats] = {}
+    for file in sorted(results.glob("*.h5"), key=lambda file: -file.stat().st_mtime):
+        if len(slides) < MOST_SLIDES and (found := read_reference(file, site, card)) is not None:
+            slides.setdefault(file.stem.rpartition("-")[0], found)
+    if len(slides) < FEWEST_PATIENTS:
+        raise CohortError(
+            f"The gateway has kept {len(slides)} slides of {site} with this model's encoder and tiling, and a "
+            f"profile needs {FEWEST_PATIENTS}; check the site's name in `siteblind jobs`, or wait for more."
+        )
+    patient = np.repeat(np.arange(len(slides)), [len(each) for each in slides.values()])
+    return Reference(site, np.concatenate(list(slides.values())), patient)
+
+
+def _require_enough(cohort: pd.DataFrame, table: Path | str) -> None:
     if (unnamed := cohort.site == "").any():
         raise CohortError(
             f"{table}, line {unnamed.idxmax()}: no site; name the hospital that joins in a column `site`."
@@ -109,12 +115,6 @@ def _require_enough(cohort: pd.DataFrame, table: Path) -> None:
             f"{patients.idxmin()} has slides of {patients.min()} patients, too few to tell the hospital from them; "
             f"give at least {FEWEST_PATIENTS}, and better 20."
         )
-
-
-def _references(cohort: pd.DataFrame, values: Floats) -> Iterator[Reference]:
-    for site, rows in cohort.groupby("site").indices.items():
-        rows = rows[:: -(-len(rows) // MOST_ROWS)]
-        yield Reference(site, np.asarray(values[rows], np.float32), pd.factorize(cohort.patient.iloc[rows])[0])
 
 
 def _profile(prior: Prior, features: Floats, patient: Integers, classify: Callable[[Floats], Floats]) -> Profile:

@@ -27,7 +27,7 @@ from siteblind_training.cohort.features import (
     require_fit,
 )
 from siteblind_training.cohort.table import open_table
-from siteblind_training.model_folder import read_card
+from siteblind_training.model_folder import Model
 from siteblind_training.profiles.graph import GraphOutput
 
 CHUNK_ROWS = 4096
@@ -52,8 +52,8 @@ def debias_features(table: Path, features: Path, model: Path, out: Path, progres
 
 class _Debiaser:
     def __init__(self, model: Path, table: Path, progress: Progress) -> None:
-        self._card, self._table, self._progress = read_card(model), table, progress
-        self._embed, self._numbers = GraphOutput(model, contract.EMBEDDING), dict[str, int]()
+        self._card, self._table, self._progress = (trained := Model.read(model)).card, table, progress
+        self._embed, self._numbers = GraphOutput(trained.graph, contract.EMBEDDING), dict[str, int]()
 
     def matrix(self, source: Path, out: Path) -> None:
         sites, width = self._sites_by_row(source), self._card.embedding_width

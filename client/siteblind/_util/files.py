@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -86,6 +87,11 @@ def write_files(folder: Path, contents: dict[str, bytes]) -> None:
 def write_text(path: Path, text: str) -> None:
     with atomic_files(path) as (staged,):
         staged.write_text(text, encoding="utf-8")
+
+
+def require_writable(folder: Path) -> None:
+    """Raise now the error that writing into the folder would raise after long work, and create nothing."""
+    tempfile.TemporaryFile(dir=next(each for each in (folder, *folder.absolute().parents) if each.exists())).close()
 
 
 def real_path(path: Path) -> Path:

@@ -1,6 +1,7 @@
 """CSV that is safe to open in a spreadsheet."""
 
 import csv
+import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TextIO
@@ -13,6 +14,11 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     with atomic_files(path) as (staged,), staged.open("w", newline="", encoding="utf-8") as file:
         print_csv(file, header, rows)
+
+
+def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
+    print_csv(text := io.StringIO(), header, rows)
+    return text.getvalue().encode()
 
 
 def print_csv(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Engine = Annotated[str, Parameter(choices=ENGINE_CHOICES)]
 Cohort = Annotated[Path, Parameter(help="CSV with the columns slide and site, and optionally patient and label.")]
+Label = Annotated[str | None, Parameter(help="The cohort's column to take the labels from; by default `label`.")]
 Weights = Annotated[Path | None, Parameter(help="Folder with the encoder's files, in place of the hub.")]
 Mpp = Annotated[float | None, Parameter(help="Micrometres per pixel, in place of what the files state.")]
 NonNegative = Annotated[int, Parameter(validator=validators.Number(gte=0, lt=2**32))]

@@ -2,7 +2,7 @@
 
 import logging
 import re
-import time
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
@@ -13,7 +13,7 @@ from rich.console import Console
 if TYPE_CHECKING:
     from siteblind.types import Progress
 
-QUIET_S = 30
+QUIET_S = 10
 
 # No markup: slide and class names are the user's text.
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -41,8 +41,11 @@ def show_log(with_time: bool = False) -> None:
 
 @contextmanager
 def progress_bars() -> Iterator[Callable[[str], AbstractContextManager["Progress"]]]:
-    """Yields a way to show a labelled bar for the length of a block, from any thread."""
-    title = bars.TextColumn("{task.description}", markup=False)
+    """Yield a way to show a labelled bar for the length of a block, from any thread.
+
+    Without a terminal, each bar is printed as a line now and then.
+    """
+    title, is_over = bars.TextColumn("{task.description}", markup=False), threading.Event()
     columns = (title, bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn())
     with bars.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as display:
 
@@ -54,19 +57,20 @@ def progress_bars() -> Iterator[Callable[[str], AbstractContextManager["Progress
             finally:
                 display.remove_task(task)
 
-        yield bar
+        def print_lines() -> None:
+            while not console.is_terminal and not is_over.wait(QUIET_S):
+                for task in display.tasks:
+                    done = f"{task.completed:,.0f} of {task.total:,.0f}" if task.total else "starting"
+                    console.print(f"{task.description}: {done}")
+
+        threading.Thread(target=print_lines, daemon=True).start()
+        try:
+            yield bar
+        finally:
+            is_over.set()
 
 
 @contextmanager
 def progress_bar(label: str) -> Iterator["Progress"]:
-    """Show a bar or, without a terminal, print a line now and then."""
-    last = time.monotonic()
-
-    def line(done: int, total: int) -> None:
-        nonlocal last
-        if time.monotonic() - last >= QUIET_S:
-            last = time.monotonic()
-            console.print(f"{label}: {done:,} of {total:,}")
-
     with progress_bars() as bar_for, bar_for(label) as progress:
-        yield progress if console.is_terminal else line
+        yield progress

@@ -30,21 +30,31 @@ def adapt(
     """
     from siteblind.gateway.jobs.state import State
     from siteblind_deploy.server.own_triton import OwnTriton
-    from siteblind_training.adapt import PICTURE_FILE, Adaptation
+    from siteblind_training import SiteBlind, open_features
+    from siteblind_training.adapt import embedded_for_joining, gateway_reference, require_adaptable
+    from siteblind_training.estimator import SHIFT_PICTURE
     from siteblind_training.model_folder import STARTER
 
-    adaptation = Adaptation(model or STARTER, out)
+    trained = SiteBlind.load(model or STARTER)
+    require_adaptable(trained.model_, model or STARTER, out)
     if state and site and not (cohort or features):
-        shifts = adaptation.from_gateway(State(state).results, site)
+        adapted = trained.adapt_to([gateway_reference(State(state).results, site, trained.card_)])
     elif not cohort or state or site:
         raise SiteblindError("Give a cohort with a column `site`, or else --state and --site.")
     elif features:
-        shifts = adaptation.from_features(cohort, features)
+        with open_features(cohort, features, for_training=False) as opened:
+            adapted = trained.adapt(opened)
     else:
-        with serving.metrics(), progress_bar("Slides") as progress:
-            shifts = adaptation.from_slides(cohort, serving.settings(OwnTriton(model and model.absolute())), progress)
-    for name, (before, after) in shifts.items():
+        runner = serving.settings(OwnTriton(model and model.absolute()))
+        with (
+            serving.metrics(),
+            progress_bar("Slides") as progress,
+            embedded_for_joining(cohort, trained.card_, runner, progress) as opened,
+        ):
+            adapted = trained.adapt(opened)
+    adapted.save(out)
+    for name, (before, after) in adapted.shifts_.items():
         console.print(
             f"{name}: its shift from the training data was {before:.1f} times the threshold, and is {after:.1f}."
         )
-    console.print(f"Wrote {out}, with the picture {PICTURE_FILE}. Serve it in place of the old model to use it.")
+    console.print(f"Wrote {out}, with the picture {SHIFT_PICTURE}. Serve it in place of the old model to use it.")

@@ -18,7 +18,9 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-COMMANDS = "score locate serve gateway embed train adapt debias evaluate export calibrate plan encoders tcga_cohort"
+COMMANDS = (
+    "score locate serve gateway embed train adapt debias validate evaluate export calibrate plan encoders tcga_cohort"
+)
 for order, name in enumerate(COMMANDS.split()):
     app.command(sort_key=order)(getattr(import_module(f"siteblind.cli.{name}"), name))
 app.command(jobs.app)

@@ -1,11 +1,12 @@
 """`siteblind evaluate`."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from siteblind.cli._options import Cohort
+from siteblind.cli._options import Cohort, Label
 from siteblind.cli._terminal import console, progress_bar
 
 
@@ -15,6 +16,7 @@ def evaluate(
     *,
     features: Annotated[list[Path], Parameter(consume_multiple=True)],
     out: Path,
+    label: Label = None,
     max_rows: int = 10_000,
     folds: Annotated[int | None, Parameter(validator=validators.Number(gte=2, lte=10))] = None,
     width: int | None = None,
@@ -32,12 +34,16 @@ def evaluate(
         steps: Steps of adversarial training, as for `train`.
         seed: Seed of all randomness.
     """
-    from siteblind_training.adaptor.methods import blind_settings
-    from siteblind_training.audit.evaluate import evaluate_features
+    from siteblind_training import SiteBlind, open_features
+    from siteblind_training.audit.evaluate import feature_set_names
 
-    settings = blind_settings(width, steps, seed)
-    with progress_bar("Experiments") as progress:
-        report = evaluate_features(cohort, features, out, settings, max_rows, folds, progress)
+    with ExitStack() as stack, progress_bar("Experiments") as progress:
+        opened = [stack.enter_context(open_features(cohort, each, label=label)) for each in features]
+        sets, method = (
+            dict(zip(feature_set_names(features), opened, strict=True)),
+            SiteBlind(width=width, steps=steps, seed=seed),
+        )
+        report = method.audit(sets, out=out, max_rows=max_rows, folds=folds, progress=progress)
     for feature_set in report.feature_sets:
         console.print(f"{feature_set.name}: {feature_set.verdict}")
     console.print(f"Report: {out / 'report.html'}")

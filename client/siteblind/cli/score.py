@@ -1,20 +1,12 @@
 """`siteblind score`."""
 
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from siteblind.cli._options import HERE, Engine, Mpp, Serving
-from siteblind.cli._terminal import console, progress_bars, with_flags
-from siteblind.errors import SiteblindError, SlideError
+from siteblind.cli._terminal import console, progress_bars
+from siteblind.errors import SiteblindError
 from siteblind.status import Status
-
-if TYPE_CHECKING:
-    from siteblind.model.card import ModelCard
-    from siteblind.results.record import SlideRecord
-    from siteblind.types import Progress
 
 
 def score(
@@ -26,6 +18,7 @@ def score(
     site: str | None = None,
     mpp: Mpp = None,
     mask: Path | None = None,
+    overlap: float = 0,
     raw_features: bool = False,
     engine: Engine | None = None,
     serving: Serving = HERE,
@@ -33,14 +26,17 @@ def score(
     """Score slides, writing embeddings, probabilities and heatmaps.
 
     Args:
-        slides: Slide files, folders to search, or one CSV with the column path, and optionally site, mpp and mask.
+        slides: Slide files, folders to search, or one CSV with the column path, and any others such as site and mpp.
         out: Folder for the results.
         model: Model folder to serve for this run. Without this or --server, the starter model.
         site: The hospital that the slides come from, whose profile the model must have.
         mask: Where to score, in place of the tissue search: GeoJSON, a picture, or a folder with one for each slide.
+        overlap: Share of a side by which tiles overlap, for a finer heatmap: 0.5 or 0.75. Scores do not change.
         raw_features: Also store the encoder's features, which still carry the hospital.
         engine: Engine of the local server; by default the fastest that passes the parity gate.
     """
+    from siteblind.cli._printer import Printer
+    from siteblind.scoring.arguments import steps_for
     from siteblind.scoring.folder_run import find_tasks, score_slides
     from siteblind.scoring.scorer import ScoreOptions
     from siteblind_deploy.server.own_triton import OwnTriton
@@ -48,39 +44,15 @@ def score(
     if serving.server and (model or engine):
         raise SiteblindError("A running server has its own model and engine; give --server without those options.")
     settings = serving.settings(OwnTriton(model and model.absolute(), engine=engine))
-    options = ScoreOptions(mpp, mask, site=site, raw_features=raw_features)
+    options = ScoreOptions(mpp, mask, site=site, raw_features=raw_features, overlap=1 - 1 / steps_for(overlap))
     if len(slides) == 1 and slides[0].suffix.lower() in (".csv", ".tsv"):
-        from siteblind_training.embedding.sources import scoring_tasks
+        from siteblind_training.embedding.sources import list_sources, scoring_tasks
 
-        tasks = scoring_tasks(slides[0], options)
+        tasks = scoring_tasks(list_sources(slides[0], mpp), options)
     else:
         tasks = find_tasks(slides, options)
     with serving.metrics(), progress_bars() as bar_for:
-        failures = score_slides(tasks, out, settings, _Printer(bar_for))
+        records = score_slides(tasks, out, settings, Printer(bar_for))
     console.print(f"Results: {out / 'index.html'}")
-    if failures:
+    if any(record.status == Status.FAILED for scenes in records for record in scenes):
         sys.exit(1)
-
-
-class _Printer:
-    def __init__(self, bar_for: Callable[[str], AbstractContextManager["Progress"]]) -> None:
-        self.progress_of = bar_for
-
-    def started(self, card: "ModelCard", engine: str) -> None:
-        console.print(f"Model {card.name} on {engine}. {card.notice}")
-
-    def finished(self, record: "SlideRecord", is_new: bool) -> None:
-        console.print(_describe(record) + ("" if is_new else ", from an earlier run"))
-
-    def explain(self, error: SlideError) -> str:
-        return with_flags(str(error))
-
-
-def _describe(record: "SlideRecord") -> str:
-    flag = "".join(f"; {fault}: {count:,}" for fault, count in record.dropped.items())
-    if record.status == Status.SCORED:
-        scores = ", ".join(f"{name} {value:.3f}" for name, value in record.probabilities.items()) or "embedded"
-        flag += "; unlike the model's training data" if record.unfamiliar else ""
-        coverage = f", with {record.coverage}" if record.coverage else ""
-        return f"{record.name}: {scores} (tiles: {record.tiles:,}{coverage}{flag})"
-    return f"{record.name}: failed. {record.error}" if record.error else f"{record.name}: no tissue{flag}"

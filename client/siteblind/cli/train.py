@@ -1,10 +1,16 @@
 """`siteblind train`."""
 
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from siteblind.cli._options import Cohort, Weights
-from siteblind.cli._terminal import console
+from siteblind._util.files import require_writable
+from siteblind.cli._options import Cohort, Label, Weights
+from siteblind.cli._terminal import console, progress_bar
+from siteblind.model.choices import NOTICE
+
+if TYPE_CHECKING:
+    from siteblind.model.card import ModelCard
 
 
 def train(
@@ -13,12 +19,15 @@ def train(
     *,
     features: Path,
     out: Path,
+    label: Label = None,
+    positive: str | None = None,
+    sensitivity: float | None = None,
     method: Literal["blind", "paper"] = "blind",
     width: int | None = None,
     steps: int | None = None,
     seed: int = 0,
     name: str | None = None,
-    notice: str = "For research; not for diagnosis.",
+    notice: str = NOTICE,
     licence: str | None = None,
     encoder: str | None = None,
     weights: Weights = None,
@@ -30,6 +39,8 @@ def train(
     Args:
         features: NumPy file with one row for each row of the cohort, or a folder of TRIDENT, CLAM or STAMP files.
         out: Folder for the model.
+        positive: The class to look for. It gets the warm colour and, with tile labels, the score for "is there any?".
+        sensitivity: Fit a threshold that finds this share of positive slides, such as 0.95, and make calls with it.
         method: How to remove the hospital: our method, or the paper's recipe exactly.
         width: Columns of the embedding; by default 48. Wider keeps more, and leaks more.
         steps: Steps of adversarial training.
@@ -41,20 +52,43 @@ def train(
         tile_px: Side of the tiles that the features were made from.
         tile_mpp: Micrometres per pixel of those tiles.
     """
-    from siteblind_training.adaptor.methods import choose_settings
-    from siteblind_training.train import ModelDescription, train_model
+    from siteblind_training import SiteBlind, open_features
+    from siteblind_training.estimator import OUT_OF_FOLD_FILE
 
-    about = ModelDescription(name or out.resolve().name, notice, licence, encoder, weights, tile_px, tile_mpp)
-    card = train_model(cohort, features, out, choose_settings(method, width, steps, seed), about)
-    console.print(
-        f"Wrote {out}, a model of {', '.join(card.classes) or 'embeddings alone'}, with {len(card.profiles)} profiles."
-    )
-    held_out = card.held_out
-    for what, raw, ours in (
-        ("With profiles, hospital" if card.profiles else "Hospital", held_out.site_auc_raw, held_out.site_auc),
-        ("Disease", held_out.disease_auc_raw, held_out.disease_auc),
+    model = SiteBlind(positive=positive, sensitivity=sensitivity, method=method, width=width, steps=steps, seed=seed)
+    model.set_params(name=name or out.resolve().name, notice=notice, licence=licence)
+    model.set_params(encoder=encoder, weights=weights, tile_px=tile_px, tile_mpp=tile_mpp)
+    with open_features(cohort, features, label=label) as opened, progress_bar("Training") as progress:
+        require_writable(out)
+        model.fit(opened, progress=progress).save(out)
+    card = model.card_
+    classes = ", ".join(card.classes) or "embeddings alone"
+    console.print(f"Wrote {out}, a model of {classes}, with {len(card.profiles)} profiles.")
+    for line in _figures(card):
+        console.print(line)
+    if card.classes:
+        console.print(f"Out-of-fold scores, by line of the cohort: {out / OUT_OF_FOLD_FILE}")
+
+
+def _figures(card: "ModelCard") -> Iterator[str]:
+    held_out, by_tile = card.held_out, card.labels == "tile"
+    quarter, pooling = f"on {held_out.patients:,} held-out patients", card.pooling and card.pooling.statistic
+    for name, title, basis in (
+        ("site_auc", "Hospital AUC of tiles", f"{quarter}{', with profiles' * bool(card.profiles)}"),
+        ("disease_auc", "Disease AUC of tiles", quarter + ("" if by_tile else ", under their slides' labels")),
+        (
+            "slide_auc",
+            "Disease AUC of slides",
+            f"{'made up from held-out tiles' if by_tile else 'out of fold'}, pooled by {pooling}",
+        ),
     ):
-        if raw is not None and ours is not None:
-            console.print(
-                f"{what} AUC on {held_out.patients:,} held-out patients: {ours:.3f} (raw features {raw:.3f})."
-            )
+        if (auc := getattr(held_out, name)) is None:
+            yield f"{title}: none, because {held_out.missing[name]}."
+        else:
+            raw = getattr(held_out, f"{name}_raw", None)
+            yield f"{title} {basis}: {auc:.3f}{'' if raw is None else f' (raw features {raw:.3f})'}."
+    if point := card.operating_point:
+        yield (
+            f"A slide is called positive for {card.positive} from {point.threshold:.3f}, for a sensitivity of "
+            f"{point.sensitivity:g}; those slides then have a specificity of {point.specificity:.3f}."
+        )

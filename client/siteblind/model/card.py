@@ -59,7 +59,12 @@ def checked_tiling(mpp: float, tile_px: int, colour: Colour = "as_stored", stain
     return Tiling(mpp=mpp, tile_px=tile_px, colour=colour, stain=stain)
 
 
-PoolingStatistic: TypeAlias = Literal["mean_probability", "mean_logit", "top_tenth"]
+PoolingStatistic: TypeAlias = Literal["mean_probability", "mean_logit", "top_tenth", "attention", "focus", "top_share"]
+
+
+ScoreKind: TypeAlias = Literal["probability", "share"]
+"""A slide's score for a class is the probability that the slide is of it, or else the share of its tissue that is."""
+Call: TypeAlias = Literal["positive", "negative"]
 
 
 class Pooling(Document):
@@ -68,6 +73,16 @@ class Pooling(Document):
     statistic: PoolingStatistic
     scale: float
     bias: list[float]
+
+
+class OperatingPoint(Document):
+    """A slide is called positive when its probability of the positive class is at least `threshold`."""
+
+    threshold: float
+    sensitivity: float
+    """The user asked for this sensitivity."""
+    specificity: float
+    """The held-out slides had this specificity at the threshold."""
 
 
 class Familiarity(Document):
@@ -87,6 +102,11 @@ class HeldOut(Document):
     """This is the AUC of the strongest fresh probe, within each class and with the profiles on. Chance is 0.5."""
     disease_auc_raw: float | None
     disease_auc: float | None
+    """This is the AUC of single tiles. Where the labels are slides', each tile counts under its slide's."""
+    slide_auc: float | None = Field(None, exclude_if=_is_absent)
+    """This is the AUC of all slides' out-of-fold scores. With tile labels, the slides are made up from the tiles."""
+    missing: dict[str, str] = Field(default_factory=dict, exclude_if=lambda causes: not causes)
+    """This says for each figure that is None why it is."""
 
 
 class ProfileCard(Document):
@@ -140,6 +160,20 @@ class ModelCard(Document):
     """The graph's `site` input counts these from 1, and is 0 for an unnamed hospital."""
     signature_width: PositiveInt | None = Field(None, exclude_if=_is_absent)
     prior_sha256: str | None = Field(None, exclude_if=_is_absent)
+    patients_sha256: str | None = Field(None, exclude_if=_is_absent)
+    positive: str | None = Field(None, exclude_if=_is_absent)
+    """This is the class to look for. With tile labels, a slide's probability of it answers whether there is any."""
+    unplaced_pooling: Pooling | None = Field(None, exclude_if=_is_absent)
+    """This stands in for a `pooling` that looks for a focus, if it is not known where the tiles lie."""
+    operating_point: OperatingPoint | None = Field(None, exclude_if=_is_absent)
+
+    @property
+    def has_attention(self) -> bool:
+        return self.pooling is not None and self.pooling.statistic == "attention"
+
+    @property
+    def score_kind(self) -> ScoreKind:
+        return "share" if self.labels == "tile" and not self.positive else "probability"
 
     def find_profile(self, site: str | None) -> int:
         """Return the number of a hospital's profile, whatever the name's case and spacing, or 0 if it has none."""

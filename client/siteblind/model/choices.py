@@ -5,3 +5,5 @@ from typing import Literal, TypeAlias
 Colour: TypeAlias = Literal["as_stored", "srgb"]
 """A slide's ICC profile is either ignored or applied."""
 Stain: TypeAlias = Literal["macenko", "reinhard"]
+NOTICE = "For research; not for diagnosis."
+"""A model has this notice unless its trainer gives another."""

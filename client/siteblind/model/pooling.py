@@ -1,30 +1,93 @@
 """From tiles to a slide. Training fits its calibration through these same functions."""
 
+import math
+from dataclasses import dataclass, fields
+
 import numpy as np
 
-from siteblind.model.card import Pooling, PoolingStatistic
-from siteblind.types import Floats
+from siteblind.model.card import Call, ModelCard, Pooling, PoolingStatistic
+from siteblind.model.focus import focus_level
+from siteblind.types import Floats, Integers, Mask
 
 SMALLEST_PROBABILITY = 1e-6
+TOP_SHARE = 0.02
 
 
-def pool(probabilities: Floats, pooling: Pooling) -> Floats:
-    """Return the slide's probabilities, given a row of them for each tile."""
-    logits = pooling.scale * pooling_statistic(probabilities, pooling.statistic) + np.array(pooling.bias)
-    odds = np.exp(logits - logits.max())
-    return np.asarray(odds / odds.sum())
+@dataclass(frozen=True)
+class TileScores:
+    """What pooling needs of a slide. Each array has a row for each tile."""
+
+    probabilities: Floats
+    evidence: Floats | None = None
+    """Only a model with attention gives this."""
+    places: Integers | None = None
+    """These are the tiles' (x, y) in steps of half a tile, if they are known."""
+
+    def subset(self, index: Integers | Mask) -> "TileScores":
+        columns = (getattr(self, each.name) for each in fields(self)[1:])
+        return TileScores(self.probabilities[index], *(None if each is None else each[index] for each in columns))
 
 
-def pooling_statistic(probabilities: Floats, statistic: PoolingStatistic) -> Floats:
-    """Summarise the tiles as one figure for each class, on a log scale."""
-    tiles = probabilities.astype(np.float64).clip(SMALLEST_PROBABILITY)
+@dataclass(frozen=True)
+class SlideScore:
+    probabilities: dict[str, float]
+    unfamiliarity: float
+    call: Call | None
+
+
+def score_slide(card: ModelCard, tiles: TileScores, distances: Floats) -> SlideScore:
+    """Pool a slide's tiles as the card says. A slide that is unlike the training data gets no call."""
+    unfamiliarity = slide_distance(distances) / card.familiarity.threshold
+    if not (pooling := (tiles.places is None and card.unplaced_pooling) or card.pooling):
+        return SlideScore({}, unfamiliarity, None)
+    pooled = pool(tiles, pooling, card.classes.index(card.positive) if card.positive else 0)
+    probabilities = dict(zip(card.classes, pooled.tolist(), strict=True))
+    if not (card.operating_point and card.positive) or unfamiliarity > 1:
+        return SlideScore(probabilities, unfamiliarity, None)
+    is_positive = probabilities[card.positive] >= card.operating_point.threshold
+    return SlideScore(probabilities, unfamiliarity, "positive" if is_positive else "negative")
+
+
+def pool(tiles: TileScores, pooling: Pooling, positive: int = 0) -> Floats:
+    """Return the slide's score for each class. `positive` is the column in which a focus is looked for."""
+    pooled = _softmax(pooling.scale * pooling_statistic(tiles, pooling.statistic, positive) + np.array(pooling.bias))
+    if pooling.statistic not in ("focus", "top_share"):
+        return pooled
+    # There are two outcomes here, any and none. The other classes divide the second by their shares.
+    others = np.delete(tiles.probabilities, positive, axis=1).mean(axis=0, dtype=np.float64).clip(SMALLEST_PROBABILITY)
+    return np.insert(pooled[1] * others / others.sum(), positive, pooled[0])
+
+
+def pooling_statistic(tiles: TileScores, statistic: PoolingStatistic, positive: int = 0) -> Floats:
+    """Summarise the tiles on a log scale, as one figure for each class or as one each for any focus and none."""
+    if statistic == "attention":
+        assert tiles.evidence is not None
+        return np.asarray((_softmax(tiles.evidence) * tiles.evidence).sum(axis=0))
+    probabilities = tiles.probabilities.astype(np.float64).clip(SMALLEST_PROBABILITY, 1)
+    if statistic in ("focus", "top_share"):
+        own = probabilities[:, positive]
+        log_odds = np.log(own / (1 - own).clip(SMALLEST_PROBABILITY))
+        if statistic == "top_share":
+            return np.array([np.sort(log_odds)[-math.ceil(TOP_SHARE * len(own)) :].mean(), 0])
+        assert tiles.places is not None
+        return np.array([focus_level(log_odds, tiles.places), 0])
     if statistic == "mean_logit":
-        return np.asarray(np.log(tiles).mean(axis=0))
+        return np.asarray(np.log(probabilities).mean(axis=0))
     if statistic == "top_tenth":
-        tiles = np.sort(tiles, axis=0)[-max(1, len(tiles) // 10) :]
-    return np.asarray(np.log(tiles.mean(axis=0)))
+        probabilities = np.sort(probabilities, axis=0)[-max(1, len(probabilities) // 10) :]
+    return np.asarray(np.log(probabilities.mean(axis=0)))
+
+
+def influence(evidence: Floats, slide_probabilities: Floats) -> Floats:
+    """Return each tile's attention for each class, scaled so that its highest is the slide's probability of it."""
+    return np.asarray(np.exp(evidence - evidence.max(axis=0)) * slide_probabilities, np.float32)
 
 
 def slide_distance(distances: Floats) -> float:
     """Take the median of the tiles, so that a few folds or tissue edges do not make a slide unfamiliar."""
     return float(np.median(distances))
+
+
+def _softmax(logits: Floats) -> Floats:
+    odds = np.exp(logits - logits.max(axis=0), dtype=np.float64)
+    return np.asarray(odds / odds.sum(axis=0))

@@ -5,44 +5,62 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from siteblind._util.files import atomic_files, exclusive, short_digest, sweep_parts, write_text
+from siteblind.errors import SiteblindError
 from siteblind.model.shift import RECENT_SLIDES, Shift, Signature
 from siteblind.results.geojson import write_geojson
-from siteblind.results.hdf5 import read_signature, stored_source_id, stored_tiles, write_hdf5
+from siteblind.results.hdf5 import read_signature, stored_source_id, stored_tiles, write_hdf5, write_stamp_hdf5
 from siteblind.results.heatmap import HEATMAP_SUFFIX, heatmap_page
 from siteblind.results.matching import SlideIds, has_same_region, is_current, is_other_content, likeness
 from siteblind.results.previews import PREVIEW_FOLDER, PREVIEW_SUFFIXES, write_previews
 from siteblind.results.record import RecordHeader, SlideRecord
 from siteblind.results.result import ScoredResult, SlideResult
-from siteblind.results.summary import write_summary
+from siteblind.results.summary import Columns, read_columns, summary_rows, write_summary
 from siteblind.status import Status
 
+if TYPE_CHECKING:
+    import anndata
+    import pandas as pd
+
 RECORD: TypeAdapter[SlideRecord] = TypeAdapter(SlideRecord)
-LOCK_FILE = ".lock"
+LOCK_FILE, STAMP_FOLDER = ".lock", "stamp"
 SUFFIXED = re.compile(r"(.*)-[0-9a-f]{8}")
 
 
 class ResultFolder:
-    """Any number of runs may write to one folder at once."""
+    """Any number of runs may write to one folder at once. Only writing creates it."""
 
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path)
-        self.path.mkdir(parents=True, exist_ok=True)
-        sweep_parts(self.path)
+        self._is_prepared = False
         self._suffixed = defaultdict[str, set[str]](set)
         for file in self.path.glob("*.json"):
             if found := SUFFIXED.fullmatch(file.stem):
                 self._suffixed[found[1]].add(file.stem)
+
+    def require(self) -> None:
+        if not self.path.is_dir():
+            raise SiteblindError(f"{self.path} is no folder of results; check the path.")
+
+    def prepare(self) -> None:
+        """Create the folder, and clear what a killed run left in it."""
+        if not self._is_prepared:
+            self.path.mkdir(parents=True, exist_ok=True)
+            sweep_parts(self.path)
+            self._is_prepared = True
 
     def write(self, result: SlideResult) -> SlideRecord:
         """Replace the earlier result of this slide and region, never another's. A failure replaces only a failure.
 
         Returns the record under the name that it got.
         """
+        if not isinstance(result, SlideResult):
+            raise TypeError(f"Expected what `Scorer.score` returns, not {type(result).__name__}.")
+        self.prepare()
         with exclusive(self.path / LOCK_FILE):
             earlier = self.results_of(SlideIds.of(result.record))
             if result.record.status == Status.FAILED:
@@ -65,7 +83,21 @@ class ResultFolder:
             earlier = [each for each in self.results_of(SlideIds.of(header)) if has_same_region(each, header)]
             self._remove(each for each in earlier if each.status == Status.FAILED or not only_failures)
 
+    def to_pandas(self) -> "pd.DataFrame":
+        """Return a row for each slide, as `summary.csv` has."""
+        import pandas as pd
+
+        records = self.records()
+        return pd.DataFrame(summary_rows(records, self._shifts(records), read_columns(self.path)))
+
+    def to_anndata(self) -> "anndata.AnnData":
+        """Return the embeddings of all scored tiles, with their scores and their slides' rows as observations."""
+        from siteblind.results.annotated_data import annotated_tiles
+
+        return annotated_tiles(self.path, self.to_pandas())
+
     def records(self) -> list[SlideRecord]:
+        self.require()
         return [record for path in sorted(self.path.glob("*.json")) if (record := _read_record(path))]
 
     def results_of(self, slide: SlideIds) -> list[SlideRecord]:
@@ -75,11 +107,15 @@ class ResultFolder:
         best = max([1, *(alike for alike, _ in found)])
         return [record for alike, record in found if alike == best or (alike and record.status == Status.FAILED)]
 
-    def write_summary(self) -> list[Shift]:
-        """Write `summary.csv` and `index.html` for every slide in the folder, and return the shifts in them."""
+    def write_summary(self, columns: Columns | None = None) -> list[Shift]:
+        """Write `summary.csv` and `index.html` for every slide in the folder, and return the shifts in them.
+
+        `columns` has the user's own cells by result, which later summaries keep.
+        """
+        self.prepare()
         with exclusive(self.path / LOCK_FILE):
             records = self.records()
-            write_summary(self.path, records, shifts := self._shifts(records))
+            write_summary(self.path, records, shifts := self._shifts(records), columns or {})
         return list(shifts.values())
 
     def _shifts(self, records: list[SlideRecord]) -> dict[tuple[str, str | None], Shift]:
@@ -98,9 +134,11 @@ class ResultFolder:
             for stale in files[:-1]:
                 stale.unlink(missing_ok=True)
             return
-        (self.path / PREVIEW_FOLDER).mkdir(exist_ok=True)
-        with atomic_files(*files) as (hdf5, geojson, heatmap, *previews, json):
+        for folder in (PREVIEW_FOLDER, STAMP_FOLDER):
+            (self.path / folder).mkdir(exist_ok=True)
+        with atomic_files(*files) as (hdf5, stamp, geojson, heatmap, *previews, json):
             write_hdf5(hdf5, result)
+            write_stamp_hdf5(stamp, result)
             write_geojson(geojson, result)
             heatmap_page(result).save(heatmap, "PNG", compress_level=1)
             write_previews(previews, result)
@@ -120,8 +158,8 @@ class ResultFolder:
     def _files(self, name: str) -> list[Path]:
         """List a result's files in the order of writing. The HDF5 file names its slide, and the JSON is last."""
         previews = [f"{PREVIEW_FOLDER}/{name}{suffix}" for suffix in PREVIEW_SUFFIXES]
-        names = [f"{name}.h5", f"{name}.geojson", f"{name}{HEATMAP_SUFFIX}", *previews, f"{name}.json"]
-        return [self.path / name for name in names]
+        names = [f"{name}.h5", f"{STAMP_FOLDER}/{name}.h5", f"{name}.geojson", f"{name}{HEATMAP_SUFFIX}", *previews]
+        return [self.path / each for each in (*names, f"{name}.json")]
 
     def _name_for(self, record: RecordHeader, earlier: list[SlideRecord]) -> str:
         replaced = [each for each in earlier if has_same_region(each, record)]

@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from siteblind.results.palette import class_colours
-from siteblind.results.result import ScoredResult, TileResults
-from siteblind.tiler.job import Geometry
+from siteblind.results.result import ScoredResult
 
 FORMAT_VERSION = 1
 
@@ -21,19 +20,24 @@ def write_geojson(path: Path, result: ScoredResult) -> None:
     with path.open("w", encoding="utf-8") as file:
         # Written a tile at a time: as one object, a large slide's features take hundreds of megabytes.
         file.write(f'{{"type":"FeatureCollection","siteblind":{about},"features":[')
-        for index, feature in enumerate(_features(list(record.probabilities), record.geometry, result.tiles)):
+        for index, feature in enumerate(_features(result)):
             file.write(("," if index else "") + "\n" + json.dumps(feature, separators=(",", ":")))
         file.write("\n]}\n")
 
 
-def _features(classes: list[str], geometry: Geometry, tiles: TileResults) -> Iterator[dict[str, object]]:
-    colours = class_colours(len(classes))
+def _features(result: ScoredResult) -> Iterator[dict[str, object]]:
+    record, geometry, tiles = result.record, result.record.geometry, result.tiles
+    classes, colours = list(record.probabilities), class_colours(record.probabilities, record.positive)
     corners = tiles.coords - geometry.scan_origin  # QuPath counts from the corner of the scanned area.
     boxes = np.hstack([corners, corners + geometry.extents(tiles.coords)])
-    for (left, top, right, bottom), row in zip(boxes.tolist(), tiles.probabilities.tolist(), strict=True):
+    names, values = classes, tiles.probabilities
+    if tiles.evidence is not None:
+        names, values = [*classes, *(f"influence: {name}" for name in classes)], np.hstack([values, result.shown])
+    rows = zip(boxes.tolist(), values.astype(float).round(5).tolist(), result.shown.tolist(), strict=True)
+    for (left, top, right, bottom), row, shown in rows:
         outline = [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
         properties: dict[str, object] = {"objectType": "tile", "isLocked": True}
         if classes:
-            properties["classification"] = {"name": classes[best := row.index(max(row))], "color": colours[best]}
-            properties["measurements"] = {name: round(value, 5) for name, value in zip(classes, row, strict=True)}
+            properties["classification"] = {"name": classes[best := shown.index(max(shown))], "color": colours[best]}
+            properties["measurements"] = dict(zip(names, row, strict=True))
         yield {"type": "Feature", "geometry": {"type": "Polygon", "coordinates": [outline]}, "properties": properties}

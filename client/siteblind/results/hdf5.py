@@ -47,7 +47,7 @@ def write_hdf5(path: Path, result: ScoredResult) -> None:
             # Not rounded to 20x or 40x: TRIDENT derives the tile's extent from the ratio of the two.
             level0_magnification=MPP_AT_1X / geometry.mpp_x,
             target_magnification=MPP_AT_1X / tiling.mpp,
-            overlap=0,
+            overlap=tiling.tile_px - tiling.tile_px // geometry.steps,
             level0_width=geometry.scan_origin[0] + geometry.width,
             level0_height=geometry.scan_origin[1] + geometry.height,
         )
@@ -59,8 +59,23 @@ def write_hdf5(path: Path, result: ScoredResult) -> None:
             file.create_dataset("signature", data=result.signature.values).attrs["baseline"] = result.signature.baseline
         if result.reference is not None:
             file.create_dataset("reference", data=result.reference).attrs["made_by"] = _feature_source(result.card)
+        for name in ("evidence", "on_grid"):
+            if (values := getattr(tiles, name)) is not None:
+                file[name] = values
         if tiles.raw_features is not None:
             file.create_dataset("raw_features", data=tiles.raw_features).attrs["encoder"] = record.model.encoder
+    path.write_bytes(content.getbuffer())
+
+
+def write_stamp_hdf5(path: Path, result: ScoredResult) -> None:
+    """Write the embeddings for STAMP. It needs a file of its own, as it wants µm in `coords` and TRIDENT pixels."""
+    record, geometry, tiling = result.record, result.record.geometry, result.record.provenance.tiling
+    with h5py.File(content := io.BytesIO(), "w") as file:
+        file["feats"] = result.tiles.embeddings
+        file["coords"] = (result.tiles.coords * (geometry.mpp_x, geometry.mpp_y)).astype(np.float32)
+        file.attrs.update(format_version=1, model_id=record.model.id, feat_type="tile", unit="um")
+        file.attrs.update(tile_size_um=tiling.side_um, tile_size_px=tiling.tile_px)
+        file.attrs["extractor"] = f"{record.model.encoder}+{record.model.name}"
     path.write_bytes(content.getbuffer())
 
 

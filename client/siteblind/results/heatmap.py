@@ -3,11 +3,12 @@
 import textwrap
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
+from siteblind.results.fonts import legible
 from siteblind.results.palette import class_colours
-from siteblind.results.record import ScoredRecord, SlideRecord
-from siteblind.results.result import ScoredResult, TileResults
+from siteblind.results.record import SlideRecord
+from siteblind.results.result import ScoredResult
 from siteblind.tiler.job import Geometry
 from siteblind.types import Floats, Pixels
 
@@ -23,12 +24,12 @@ INK = (30, 30, 30)
 
 
 def heatmap_page(result: ScoredResult) -> Image.Image:
-    record, geometry = result.record, result.record.geometry
+    geometry = result.record.geometry
     picture = slide_picture(result.pictures.overview, geometry)
-    layer = score_layer(picture.size, geometry, result.tiles)
+    layer = score_layer(picture.size, result)
     # Grey beneath the tiles, so that the stain does not tint the scores.
     picture.paste(Image.blend(picture.convert("L").convert("RGBA"), layer, OPACITY), mask=layer)
-    panel = _panel(record, _um_per_px(geometry))
+    panel = _panel(result, _um_per_px(geometry))
     page = Image.new("RGB", (picture.width + panel.width, max(picture.height, panel.height)), "white")
     page.paste(picture)
     page.paste(panel, (picture.width, 0))
@@ -60,25 +61,37 @@ def _um_per_px(geometry: Geometry) -> float:
     return max(geometry.width * geometry.mpp_x, geometry.height * geometry.mpp_y) / PICTURE_PX
 
 
-def _shade(probability: Floats, colour: Floats, class_count: int) -> Pixels:
-    """Shade from white, where the top class is at chance, to its full colour, where it is certain."""
-    confidence = ((probability - 1 / class_count) / (1 - 1 / class_count)).clip(0, 1)[:, None]
-    return np.asarray((255 + confidence * (colour - 255)).round(), np.uint8)
+def _shade(strength: Floats, colour: Floats) -> Pixels:
+    """Shade from white, at a strength of 0, to the full colour."""
+    return np.asarray((255 + strength.clip(0, 1)[:, None] * (colour - 255)).round(), np.uint8)
 
 
-def score_layer(size: tuple[int, int], geometry: Geometry, tiles: TileResults) -> Image.Image:
-    class_count = tiles.probabilities.shape[1]
-    shades = np.full((len(tiles.coords), 3), 128, np.uint8)  # A model without classes shows only where its tiles lie.
-    if class_count:
-        colours = np.array(class_colours(class_count), np.float32)[tiles.probabilities.argmax(axis=1)]
-        shades = _shade(tiles.probabilities.max(axis=1), colours, class_count)
-    cells = geometry.painted(tiles.coords, np.pad(shades, [(0, 0), (0, 1)], constant_values=255))
-    box = (0, 0, 2 * geometry.width / geometry.tile_width, 2 * geometry.height / geometry.tile_height)
+def score_layer(size: tuple[int, int], result: ScoredResult) -> Image.Image:
+    record, geometry = result.record, result.record.geometry
+    colours, least = np.array(class_colours(record.probabilities, record.positive), np.float32), _least_shown(result)
+
+    def colour(values: Floats) -> Pixels:
+        shades = np.full((len(values), 3), 128, np.uint8)  # A model without classes shows only where its tiles lie.
+        if len(colours):
+            shades = _shade((values.max(axis=1) - least) / (1 - least), colours[values.argmax(axis=1)])
+        return np.pad(shades, [(0, 0), (0, 1)], constant_values=255)
+
+    cells, side = geometry.painted(result.tiles.coords, result.shown, colour), geometry.cells_per_side
+    box = (0, 0, side * geometry.width / geometry.tile_width, side * geometry.height / geometry.tile_height)
     return Image.fromarray(cells).resize(size, Image.Resampling.NEAREST, box=box)
 
 
-def _panel(record: ScoredRecord, um_per_px: float) -> Image.Image:
+def _least_shown(result: ScoredResult) -> float:
+    """A tile is white if it has no influence, or if its top class is at chance."""
+    return 1 / max(2, len(result.record.probabilities)) if result.tiles.evidence is None else 0
+
+
+def _panel(result: ScoredResult, um_per_px: float) -> Image.Image:
+    record, focus = result.record, result.record.largest_focus_mm
+    area = (record.area_mm2 or {}).get(record.positive or "")
     caption = [
+        *textwrap.wrap(f"Call: {record.call_text}" if record.call_text else "", 46),
+        *([] if focus is None else [f"Area {area:.2f} mm², largest focus {focus:.1f} mm"]),
         *(["This slide is unlike the model's training data.", ""] if record.unfamiliar else []),
         f"Tiles: {record.tiles:,}" + (f", with {record.coverage}" if record.coverage else ""),
         *textwrap.wrap(f"Model: {record.model.name}", 46),
@@ -87,24 +100,25 @@ def _panel(record: ScoredRecord, um_per_px: float) -> Image.Image:
     ]
     legend_end = MARGIN + CLASS_ROW_PX * len(record.probabilities)
     panel = Image.new("RGB", (PANEL_PX, legend_end + 70 + LINE_PX * len(caption) + MARGIN), "white")
-    _draw_legend(panel, record.probabilities)
+    _draw_legend(panel, result)
     _draw_scale_bar(panel, legend_end + 10, um_per_px)
     for index, line in enumerate(caption):
         _write(panel, (MARGIN, legend_end + 70 + LINE_PX * index), line)
     return panel
 
 
-def _draw_legend(panel: Image.Image, probabilities: dict[str, float]) -> None:
-    count = len(probabilities)
-    for index, (name, colour) in enumerate(zip(probabilities, class_colours(count), strict=True)):
-        top = MARGIN + CLASS_ROW_PX * index
-        label = textwrap.shorten(name, 24, placeholder="...") if " " in name else name[:24]
-        _write(panel, (MARGIN, top), label, size=18)
-        _write(panel, (MARGIN + RAMP_PX, top + 3), f"slide {probabilities[name]:.2f}", anchor="ra")
-        ramp = _shade(np.linspace(1 / count, 1, RAMP_PX), np.array(colour, np.float32), count)
+def _draw_legend(panel: Image.Image, result: ScoredResult) -> None:
+    record, least = result.record, _least_shown(result)
+    meaning = "tile probability" if result.tiles.evidence is None else "influence on the slide's score"
+    colours = class_colours(record.probabilities, record.positive)
+    for index, ((name, score), colour) in enumerate(zip(record.probabilities.items(), colours, strict=True)):
+        top, figure = MARGIN + CLASS_ROW_PX * index, f"{record.score_kind} {score:.2f}"
+        _write(panel, (MARGIN, top), name, size=18, width=RAMP_PX - 125)
+        _write(panel, (MARGIN + RAMP_PX, top + 3), figure, anchor="ra")
+        ramp = _shade(np.linspace(0, 1, RAMP_PX), np.array(colour, np.float32))
         panel.paste(Image.fromarray(np.tile(ramp, (16, 1, 1))), (MARGIN, top + 26))
-        _write(panel, (MARGIN, top + 44), f"{1 / count:.2f}", size=13)
-        _write(panel, (MARGIN + RAMP_PX // 2, top + 44), "tile probability", size=13, anchor="ma")
+        _write(panel, (MARGIN, top + 44), f"{least:.2f}", size=13)
+        _write(panel, (MARGIN + RAMP_PX // 2, top + 44), meaning, size=13, anchor="ma")
         _write(panel, (MARGIN + RAMP_PX, top + 44), "1.00", size=13, anchor="ra")
 
 
@@ -120,5 +134,11 @@ def _draw_scale_bar(panel: Image.Image, top: int, um_per_px: float) -> None:
     _write(panel, (MARGIN, top + 10), f"{length_um / 1000:g} mm")
 
 
-def _write(panel: Image.Image, at: tuple[int, int], text: str, size: int = 15, anchor: str = "la") -> None:
-    ImageDraw.Draw(panel).text(at, text, fill=INK, font=ImageFont.load_default(size), anchor=anchor)
+def _write(
+    panel: Image.Image, at: tuple[int, int], text: str, size: int = 15, anchor: str = "la", width: int | None = None
+) -> None:
+    """Write one line, cut short if it is wider than `width`."""
+    text, font = legible(" ".join(text.split())[:200], size)
+    while width and font.getlength(text) > width:
+        text = text.removesuffix("...")[:-1] + "..."
+    ImageDraw.Draw(panel).text(at, text, fill=INK, font=font, anchor=anchor)

@@ -39,7 +39,7 @@ def is_other_content(stored: SlideRecord, new: RecordHeader) -> bool:
 
 
 def has_same_region(stored: SlideRecord, new: RecordHeader) -> bool:
-    if stored.format_version == 1 and new.mask:
+    if stored.format_version == 1:  # It does not record the mask, so it counts only if it is shown to be the same.
         return _had_format_1_inputs(stored, new.provenance.files_id, new.mask)
     return stored.mask == new.mask
 

@@ -1,13 +1,19 @@
-"""Class colours, the same in the heatmap and in QuPath."""
+"""Class colours, the same in the heatmap, in QuPath and in a PACS."""
 
 import colorsys
+from collections.abc import Collection
 
-# Okabe and Ito's set, which colour-blind readers can tell apart.
-DISTINCT = [(213, 94, 0), (0, 114, 178), (0, 158, 115), (204, 121, 167), (230, 159, 0), (86, 180, 233), (240, 228, 66)]
+WARM, COOL = (213, 94, 0), (0, 114, 178)
+NEUTRAL = [(106, 61, 154), (0, 150, 160), (130, 130, 40), (86, 160, 233), (70, 70, 70), (190, 130, 220)]
+"""None of these is red or green, which would read as bad and good."""
 
 
-def class_colours(count: int) -> list[tuple[int, ...]]:
-    if count <= len(DISTINCT):
-        return list(DISTINCT[:count])
-    hues = (colorsys.hsv_to_rgb(index / count, 0.9, 0.9 - 0.3 * (index % 2)) for index in range(count))
-    return [tuple(round(255 * channel) for channel in hue) for hue in hues]
+def class_colours(classes: Collection[str], positive: str | None) -> list[tuple[int, ...]]:
+    """Give the positive class the one warm colour."""
+    count, others = len(classes), list[tuple[int, ...]]([COOL, *NEUTRAL] if positive else NEUTRAL)
+    if count > len(NEUTRAL):
+        hues = (
+            colorsys.hsv_to_rgb(0.42 + 0.4 * index / count, 0.9, 0.9 - 0.35 * (index % 2)) for index in range(count)
+        )
+        others = [tuple(round(255 * channel) for channel in hue) for hue in hues]
+    return [WARM if name == positive else others.pop(0) for name in classes]

@@ -21,7 +21,7 @@ def write_previews(paths: Sequence[Path], result: ScoredResult) -> None:
     geometry, tiles, pictures = result.record.geometry, result.tiles, result.pictures
     slide = slide_picture(pictures.overview, geometry)
     slide.save(paths[0], "JPEG", quality=85)
-    score_layer(slide.size, geometry, tiles).save(paths[1], "PNG", compress_level=1)
+    score_layer(slide.size, result).save(paths[1], "PNG", compress_level=1)
     shade = Image.fromarray(pictures.tissue.astype(np.uint8)).resize(slide.size, Image.Resampling.NEAREST)
     shade.putpalette([*NOT_TISSUE, 0, 0, 0, 0], "RGBA")
     shade.save(paths[2], "PNG", compress_level=1)

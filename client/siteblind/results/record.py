@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from siteblind._util.documents import Document
-from siteblind.model.card import ModelIdentity, Tiling
+from siteblind.model.card import Call, ModelIdentity, ScoreKind, Tiling
 from siteblind.status import Status
 from siteblind.tiler.job import Geometry
 
@@ -29,9 +29,34 @@ class Provenance(Document):
 
 KEY_ORDER = (
     "format_version", "name", "status", "site", "profile", "mask", "tiles", "tissue_scored", "dropped", "probabilities",
-    "area_mm2", "unfamiliar", "unfamiliarity", "error", "model", "geometry", "provenance",
+    "score_kind", "positive", "call", "threshold", "area_mm2", "largest_focus_mm", "unfamiliar", "unfamiliarity",
+    "annotations", "error", "model", "geometry", "provenance",
 )  # fmt: skip
-SINCE_FORMAT_2 = ("site", "profile", "mask", "tissue_scored", "content_id", "files_id")
+SINCE_FORMAT_2 = (
+    "site", "profile", "mask", "tissue_scored", "content_id", "files_id", "score_kind", "positive", "call", "threshold",
+    "largest_focus_mm", "annotations",
+)  # fmt: skip
+
+
+class Findings(Document):
+    """What the model found in a slide, or in one annotation of it."""
+
+    tiles: int
+    probabilities: dict[str, float]
+    """The classes are in the order of the tiles' probabilities."""
+    call: Call | None = None
+    area_mm2: dict[str, float] | None
+    largest_focus_mm: float | None = None
+    unfamiliar: bool
+    unfamiliarity: float
+    """This is the distance from the training data, as a multiple of the model's threshold."""
+
+
+class AnnotationRecord(Document):
+    name: str | None
+    classification: str | None
+    findings: Findings | None
+    """This is None if no scored tile lies mostly inside the annotation."""
 
 
 class RecordHeader(Document):
@@ -60,20 +85,26 @@ class RecordHeader(Document):
         return fields
 
 
-class ScoredRecord(RecordHeader):
+class ScoredRecord(RecordHeader, Findings):
     status: Literal[Status.SCORED] = Status.SCORED
-    tiles: int
     tissue_scored: float | None = None
     """This share of the tissue, or of the mask's region, lies in the scored tiles. Format 1 does not state it."""
     dropped: dict[str, int]
-    probabilities: dict[str, float]
-    """The classes are in the order of the tiles' probabilities."""
-    area_mm2: dict[str, float] | None
-    unfamiliar: bool
-    unfamiliarity: float
-    """This is the slide's distance from the training data, as a multiple of the model's threshold."""
+    score_kind: ScoreKind = Field(default_factory=lambda known: "share" if known.get("area_mm2") else "probability")
+    """The default is what held in format 1, where only models that give shares gave areas."""
+    positive: str | None = None
+    threshold: float | None = None
+    annotations: list[AnnotationRecord] = Field(default_factory=list)
+    """These are in the order of the mask's file, if it has several."""
     error: None = None
     geometry: Geometry
+
+    @property
+    def call_text(self) -> str | None:
+        """Say in words what the slide is called, if the model makes calls."""
+        if self.threshold is None:
+            return None
+        return f"{self.call} for {self.positive}" if self.call else "no call"
 
     @property
     def coverage(self) -> str | None:
@@ -90,7 +121,13 @@ class _UnscoredRecord(RecordHeader):
     tissue_scored: None = None
     dropped: dict[str, int] = Field(default_factory=dict)
     probabilities: None = None
+    score_kind: None = None
+    positive: None = None
+    call: None = None
+    threshold: None = None
     area_mm2: None = None
+    largest_focus_mm: None = None
+    annotations: list[AnnotationRecord] = Field(default_factory=list)
     unfamiliar: None = None
     unfamiliarity: None = None
 

@@ -1,9 +1,13 @@
 """A slide's result in memory: its record and, if it was scored, its tiles and pictures."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
+import numpy as np
+
 from siteblind.model.card import ModelCard
+from siteblind.model.pooling import influence
 from siteblind.model.shift import Signature
 from siteblind.results.record import FailedRecord, NoTissueRecord, ScoredRecord
 from siteblind.types import Floats, Integers, Mask, Pixels
@@ -18,6 +22,10 @@ class TileResults:
     probabilities: Floats
     distances: Floats
     raw_features: Floats | None
+    evidence: Floats | None = None
+    """Only a model with attention gives this."""
+    on_grid: Mask | None = None
+    """If tiles overlap, this marks those that do not, on which the slide's score and areas rest."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,13 @@ class ScoredResult:
     """Only a model with profiles gives one."""
     reference: Floats | None = None
     """These are the raw features of some tiles, from which `adapt` can make a profile."""
+
+    @cached_property
+    def shown(self) -> Floats:
+        """Heatmaps show what drove the slide's score: the tiles' influence, or without attention their probability."""
+        if self.tiles.evidence is None:
+            return self.tiles.probabilities
+        return influence(self.tiles.evidence, np.array(list(self.record.probabilities.values())))
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,8 @@ class SlideTask:
     options: ScoreOptions
     masks: Masks | None = None
     """If these are given, they supply the mask, which can differ by scene."""
+    columns: dict[str, str] | None = None
+    """These are the slide's cells in the user's table, for the summary."""
 
 
 def find_tasks(paths: list[Path], options: ScoreOptions) -> list[SlideTask]:
@@ -60,22 +62,28 @@ def find_tasks(paths: list[Path], options: ScoreOptions) -> list[SlideTask]:
     return [SlideTask(slide, options, masks) for slide in slides]
 
 
-def score_slides(tasks: list[SlideTask], out: Path, settings: RunnerSettings, observer: RunObserver) -> int:
-    """Score the slides into the folder `out`, and return how many of them failed."""
-    folder, failures = ResultFolder(out), 0
+def score_slides(
+    tasks: list[SlideTask], out: Path, settings: RunnerSettings, observer: RunObserver
+) -> list[list[SlideRecord]]:
+    """Score the slides into the folder `out`, and return for each the record of each of its scenes."""
+    folder, records = ResultFolder(out), list[list[SlideRecord]]()
+    folder.prepare()
     with open_runner(settings) as runner:
         run = _Run(Scorer(runner), folder, observer)
-        for site in dict.fromkeys(task.options.site for task in tasks):
+        for site in dict.fromkeys(task.options.site for task in tasks if task.options.needs_profile):
             run.scorer.card.require_profile(site)
         observer.started(run.scorer.card, run.scorer.engine)
         try:
             for task, outcomes in zip(tasks, map_overlapped(run.score, tasks, runner.slides_at_once), strict=True):
-                failures += run.keep(task, outcomes)
+                records.append(run.keep(task, outcomes))
         finally:
-            shifts = folder.write_summary()
+            done = zip(tasks, records, strict=False)
+            shifts = folder.write_summary(
+                {each.name: task.columns for task, own in done for each in own if task.columns}
+            )
     for shift in shifts:
         log.warning("%s", shift.advice)
-    return failures
+    return records
 
 
 @dataclass(frozen=True)
@@ -102,16 +110,16 @@ class _Run:
             dropped = error.dropped if isinstance(error, FilteredError) else None
             return [self.scorer.failure(slide, options, self.observer.explain(error), dropped)]
 
-    def keep(self, task: SlideTask, outcomes: list[SlideResult | SlideRecord]) -> int:
-        """Write and report the outcomes of one file, and return how many of them are failures."""
-        failures = 0
+    def keep(self, task: SlideTask, outcomes: list[SlideResult | SlideRecord]) -> list[SlideRecord]:
+        """Write and report the outcomes of one file, and return their records."""
+        records = []
         for outcome in outcomes:
             record = self._written(outcome) if isinstance(outcome, SlideResult) else outcome
             self.observer.finished(record, is_new=record is not outcome)
-            failures += record.status == Status.FAILED
-        if len(outcomes) > 1 and not failures:
+            records.append(record)
+        if len(outcomes) > 1 and all(record.status != Status.FAILED for record in records):
             self.folder.withdraw(self.scorer.header(task.path, replace(task.options, mask=None)), bool(task.masks))
-        return failures
+        return records
 
     def _written(self, result: SlideResult) -> SlideRecord:
         try:

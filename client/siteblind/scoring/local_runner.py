@@ -87,6 +87,6 @@ def _store(batch: TileBatch, reply: dict[str, Floats], found: RunOutputs, done: 
         if name not in found.arrays:
             found.arrays[name] = np.empty((len(found.coords), *values.shape[1:]), np.float32)
         found.arrays[name][rows] = values
-    if contract.PROBABILITIES in reply:
-        found.top_tiles.observe(batch.pixels, reply[contract.PROBABILITIES])
+    if (scores := reply.get(contract.EVIDENCE, reply.get(contract.PROBABILITIES))) is not None:
+        found.top_tiles.observe(batch.pixels, scores)
     return end

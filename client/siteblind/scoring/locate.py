@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
-from siteblind.errors import SiteblindError
 from siteblind.results.folder import ResultFolder, is_result_picture
 from siteblind.results.matching import SlideIds
 from siteblind.slides.discovery import find_slides, slide_name
@@ -13,9 +12,7 @@ from siteblind.slides.identity import slide_ids
 
 def locate_results(results: Path, paths: list[Path]) -> Iterator[tuple[str, Path]]:
     """Yield the name of each result with the path of its slide. A slide without a result gets an empty name."""
-    if not results.is_dir():
-        raise SiteblindError(f"{results} is no folder of results; check the path.")
-    folder = ResultFolder(results)
+    (folder := ResultFolder(results)).require()
     for slide in find_slides(paths, is_result_picture):
         ids, names = slide_ids(slide), list[str]()
         for scene in count():

@@ -1,10 +1,12 @@
 """From a slide to its result."""
 
 import logging
+import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tenacity
@@ -15,16 +17,16 @@ from siteblind._util.listening import LOOPBACK
 from siteblind._util.tls import Tls
 from siteblind.errors import ServerError, SlideError
 from siteblind.model.card import ModelCard, Tiling
-from siteblind.model.pooling import pool, slide_distance
-from siteblind.model.shift import Signature, baseline
-from siteblind.results.record import FailedRecord, NoTissueRecord, Provenance, RecordHeader, ScoredRecord, SlideRecord
-from siteblind.results.result import Pictures, ScoredResult, SlideResult, TileResults, UnscoredResult
+from siteblind.results.record import FailedRecord, Provenance, RecordHeader, SlideRecord
+from siteblind.results.result import SlideResult, TileResults, UnscoredResult
+from siteblind.scoring.arguments import checked_tiles, require_types, steps_for
+from siteblind.scoring.findings import slide_result, tile_results
 from siteblind.scoring.local_runner import LocalRunner
 from siteblind.scoring.runner import Runner, RunOutputs, RunRequest
 from siteblind.slides.dicom.location import Location
 from siteblind.slides.discovery import slide_name
 from siteblind.slides.identity import slide_ids
-from siteblind.tiler.job import TILER_REVISION, TilingJob
+from siteblind.tiler.job import TILER_REVISION, PatchJob, TilingJob
 from siteblind.triton import contract
 from siteblind.triton.connection import Connection, ModelChangedError
 from siteblind.triton.version import ModelVersion
@@ -32,17 +34,19 @@ from siteblind.types import Floats, Progress, ignore_progress
 
 log = logging.getLogger(__name__)
 MOST_VERSIONS_PER_SLIDE = 5
+BYTES_PER_JOB = 256 * 2**20
 
 
 @dataclass(frozen=True)
 class ScoreOptions:
-    """The first five are the arguments of `Scorer.score`."""
+    """The first six are the arguments of `Scorer.score`."""
 
     mpp: float | None = None
     mask: Path | None = None
     scene: int | None = None
     site: str | None = None
     raw_features: bool = False
+    overlap: float = 0
     needs_profile: bool = True
     """Otherwise a site without a profile takes the path for an unnamed hospital, and its record says so."""
     reference_tiles: int = 0
@@ -59,6 +63,8 @@ class Scorer(AbstractContextManager["Scorer"]):
         tls: Tls | None = None,
         wait_s: float = contract.WAIT_S,
     ) -> None:
+        if not isinstance(address, Sequence | Runner):
+            raise TypeError(f"Expected a server's address as HOST:PORT, not {type(address).__name__}.")
         self.runner = LocalRunner(Connection(address, tls, wait_s)) if isinstance(address, Sequence) else address
         try:
             self._version = self.runner.version()
@@ -92,14 +98,17 @@ class Scorer(AbstractContextManager["Scorer"]):
         scene: int | None = None,
         site: str | None = None,
         raw_features: bool = False,
+        overlap: float = 0,
         progress: Progress = ignore_progress,
     ) -> SlideResult:
         """Score one slide, or raise `SlideError` or `ServerError`. If its model is withdrawn, it starts over.
 
         `mpp` replaces the scale that the file states, and `mask` (a picture or GeoJSON) the search for tissue.
         A file with several scans needs a `scene`, counted from 1. `site` names one of the model's hospital profiles.
+        `overlap`, as a share of a tile's side, adds tiles for a finer heatmap and changes no score.
         """
-        options = ScoreOptions(mpp, Path(mask).absolute() if mask else None, scene, site, raw_features)
+        require_types(slide, mpp=mpp, mask=mask, scene=scene, site=site, overlap=overlap)
+        options = ScoreOptions(mpp, Path(mask).absolute() if mask else None, scene, site, raw_features, overlap)
         return self.score_with(slide, options, progress)
 
     @tenacity.retry(
@@ -113,14 +122,42 @@ class Scorer(AbstractContextManager["Scorer"]):
         version, place = self._current_version(), _absolute(slide)
         (card, tiling), header = card_and_tiling(version), _header(version, place, options)
         request = RunRequest(
-            TilingJob(place, tiling, mpp=options.mpp, mask=options.mask, scene=options.scene),
+            TilingJob(
+                place, tiling, mpp=options.mpp, mask=options.mask, scene=options.scene, steps=steps_for(options.overlap)
+            ),
             version,
             contract.ENSEMBLE,
             outputs=[*contract.adaptor_outputs(card), *[contract.FEATURES] * options.raw_features],
             site=card.find_profile(header.profile) if card.profiles else None,
             sample=options.reference_tiles,
         )
-        return _result(header, card, self.runner.run(request, progress))
+        return slide_result(header, card, self.runner.run(request, progress), options.mask)
+
+    def score_tiles(
+        self, tiles: Any, *, mpp: float | None = None, site: str | None = None, raw_features: bool = False
+    ) -> TileResults:
+        """Embed and score an array of uint8 RGB tiles, in order and without quality control.
+
+        Each must show the field of view of the model's `card.tiling`. `coords` holds each tile's index as its x.
+        """
+        require_types("", mpp=mpp, site=site)
+        card, tiling = card_and_tiling(version := self._current_version())
+        pixels, runs = checked_tiles(tiles, mpp, tiling, version.backbone.encoder.input_px), []
+        outputs = [*contract.adaptor_outputs(card), *[contract.FEATURES] * raw_features]
+        number, size = card.require_profile(site), max(1, BYTES_PER_JOB // pixels[0].nbytes)
+        for start in range(0, len(pixels), size):
+            patches = [(tile, None) for tile in np.ascontiguousarray(pixels[start : start + size])]
+            job = PatchJob(list(patches), pixels.shape[1], tiling.colour, tiling.stain)
+            request = RunRequest(job, version, contract.ENSEMBLE, outputs, number if card.profiles else None)
+            runs.append(found := self.runner.run(request))
+            for index, cause in found.errors.items():
+                raise SlideError(f"Tile {start + index}: {cause}")
+        arrays = {name: np.concatenate([run.arrays[name] for run in runs]) for name in outputs}
+        return tile_results(RunOutputs(None, np.arange(len(pixels))[:, None] * (1, 0), arrays))
+
+    def embed_tiles(self, tiles: Any, *, mpp: float | None = None, site: str | None = None) -> Floats:
+        """Return the debiased embedding of each tile. The arguments are those of `score_tiles`."""
+        return self.score_tiles(tiles, mpp=mpp, site=site).embeddings
 
     def failure(
         self, slide: Location, options: ScoreOptions, cause: str, dropped: dict[str, int] | None = None
@@ -157,7 +194,7 @@ def count_slide(record: SlideRecord, site: str) -> None:
 
 
 def _absolute(slide: Location | str) -> Location:
-    return Path(slide).absolute() if isinstance(slide, Path | str) else slide
+    return Path(slide).absolute() if isinstance(slide, os.PathLike | str) else slide
 
 
 def _header(version: ModelVersion, slide: Location, options: ScoreOptions) -> RecordHeader:
@@ -167,7 +204,9 @@ def _header(version: ModelVersion, slide: Location, options: ScoreOptions) -> Re
     provenance = Provenance(
         engine=engine,
         tiling=tiling,
-        inputs_id=short_digest(TILER_REVISION, options.mpp, mask, options.raw_features, engine, number),
+        inputs_id=short_digest(
+            TILER_REVISION, options.mpp, mask, options.raw_features, engine, number, steps_for(options.overlap)
+        ),
         **slide_ids(slide),
     )
     return RecordHeader(
@@ -187,37 +226,3 @@ def _mask_digest(mask: Path) -> str:
     except OSError as error:
         raise SlideError(f"Its mask cannot be read ({error.strerror}); check its permissions.") from error
     raise SlideError("Its mask is not a file; check the path.")
-
-
-def _result(header: RecordHeader, card: ModelCard, found: RunOutputs) -> SlideResult:
-    def by_class(values: Floats) -> dict[str, float]:
-        return dict(zip(card.classes, values.tolist(), strict=True))
-
-    assert found.survey
-    geometry = found.survey.geometry
-    known = {**dict(header), "geometry": geometry, "dropped": dict(sorted(found.dropped.items()))}
-    if not len(found.coords):
-        return UnscoredResult(NoTissueRecord(**known), card)
-    embeddings, distances = found.arrays[contract.EMBEDDING], found.arrays[contract.DISTANCE]
-    probabilities = found.arrays.get(contract.PROBABILITIES, np.empty((len(embeddings), 0), np.float32))
-    tiles = TileResults(found.coords, embeddings, probabilities, distances[:, 0], found.arrays.get(contract.FEATURES))
-    tile_mm2 = geometry.extents(found.coords).prod(axis=1) * geometry.mpp_x * geometry.mpp_y / 1e6
-    areas = np.bincount(probabilities.argmax(axis=1), tile_mm2, len(card.classes)) if card.labels == "tile" else None
-    unfamiliarity = slide_distance(tiles.distances) / card.familiarity.threshold
-    record = ScoredRecord(
-        **known,
-        tiles=len(tiles.coords),
-        tissue_scored=round(found.tissue_scored, 4),
-        probabilities=by_class(pool(probabilities, card.pooling)) if card.pooling else {},
-        area_mm2=None if areas is None else by_class(areas.astype(float)),
-        unfamiliar=unfamiliarity > 1,
-        unfamiliarity=unfamiliarity,
-    )
-    pictures = Pictures(found.survey.overview, found.survey.tissue, found.top_tiles.pixels())
-    signature = None
-    if card.signature_width:
-        expected = baseline(card, card.find_profile(header.profile))
-        signature = Signature(found.arrays[contract.SIGNATURE].mean(axis=0), expected)
-    return ScoredResult(
-        record, card, tiles, pictures, signature, np.concatenate(found.sample) if found.sample else None
-    )

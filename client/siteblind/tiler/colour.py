@@ -16,8 +16,8 @@ REINHARD_MEANS, REINHARD_SPREADS = (165.0, 153.0, 112.0), (38.0, 8.0, 7.0)
 
 
 class Recolour:
-    def __init__(self, source: SlideSource, colour: Colour, stain: Stain | None) -> None:
-        profile = source.icc_profile() if colour == "srgb" else None  # Without a profile, pixels are sRGB already.
+    def __init__(self, source: SlideSource | None, colour: Colour, stain: Stain | None) -> None:
+        profile = source.icc_profile() if source and colour == "srgb" else None  # Otherwise pixels are sRGB already.
         self._transform = _to_srgb(profile) if profile else None
         self._stain, self._normaliser = stain, _normaliser(stain) if stain else None
 

@@ -1,6 +1,6 @@
 """Lays a grid of tiles over the tissue. A piece that falls badly on it gets a grid that is moved by half a tile."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -59,6 +59,18 @@ def lay_grid(slide: Slide, tiling: Tiling, tissue: Mask, is_region: bool = False
     shares = _tile_sums(quarters)[row, column]
     covered = min(1.0, float(shares.sum() / max(quarters.sum(), 1e-9)))
     return TileGrid(coords, shares, covered, width, height, slide.level_for(tiling.mpp / max(slide.scale)))
+
+
+def with_overlap(grid: TileGrid, steps: int) -> TileGrid:
+    """Add the tiles that start `steps` times along a side and lie wholly on the grid's. They hold no further tissue."""
+    sides, span = np.array([grid.tile_width, grid.tile_height]), 2**32
+    offsets = np.array([down * span + across for down, across in np.ndindex(steps, steps)])
+    corners = (steps * grid.coords / sides).round().astype(np.int64) @ (1, span)
+    cells = np.unique(corners[:, None] + offsets)
+    cells = cells[np.all([np.isin(cells + offset, cells) for offset in offsets], axis=0)]
+    shares = np.zeros(len(cells), np.float32)
+    shares[np.searchsorted(cells, corners)] = grid.shares
+    return replace(grid, coords=np.stack([cells % span, cells // span], axis=1) * sides // steps, shares=shares)
 
 
 def _quarters(tissue: Mask, columns: float, rows: float) -> Floats:

@@ -1,18 +1,20 @@
 """What the tiler is asked, and what it answers."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from siteblind._util.documents import Document
 from siteblind.model.card import Tiling
 from siteblind.model.choices import Colour, Stain
 from siteblind.slides.dicom.location import Location
-from siteblind.types import Integers, Mask, Pixels
+from siteblind.types import Floats, Integers, Mask, Pixels
 
 TILER_REVISION = 3
 """Raise this when the same slide would give other tiles, so that a rerun does its work again."""
@@ -31,13 +33,15 @@ class TilingJob:
     seed: int = 0
     coords: Integers | None = None
     """Read exactly these tiles, which an earlier job found."""
+    steps: int = 1
+    """Tiles start this many times along the side of one. Above 1 they overlap."""
 
 
 @dataclass(frozen=True)
 class PatchJob:
     """Pictures that are each one tile. A tile's x coordinate is its picture's index in `patches`."""
 
-    patches: list[tuple[Path, float | None]]
+    patches: list[tuple[Path | Pixels, float | None]]
     """Each picture comes with its µm per pixel, if that is known."""
     side: float
     """Every picture must show this much, in µm or else in pixels."""
@@ -67,19 +71,36 @@ class Geometry(Document):
     level: int
     focal_plane: int = 0
     focal_planes: int = 1
+    steps: int = Field(1, exclude_if=lambda steps: steps == 1)
+    """Tiles start this many times along the side of one. Above 1 they overlap."""
 
-    def painted(self, coords: Integers, values: NDArray[Any]) -> NDArray[Any]:
-        """Draw a row of `values` for each tile into a picture with a pixel for each quarter of a tile.
+    @property
+    def cells_per_side(self) -> int:
+        """Every tile lies on steps of its side divided by this."""
+        return max(2, self.steps)
 
-        Every tile lies on steps of half its side. The picture is 0 where there is no tile.
-        """
+    def places(self, coords: Integers, per_side: int = 2) -> Integers:
+        """Return each tile's (x, y) on the scanned area, in steps of its side divided by `per_side`."""
         sides = np.array([self.tile_width, self.tile_height])
-        columns, rows = -(-2 * np.array([self.width, self.height]) // sides)
-        picture = np.zeros((rows + 1, columns + 1, values.shape[1]), values.dtype)
-        column, row = (2 * (coords - self.scan_origin) / sides).round().astype(int).T
-        for down, across in np.ndindex(2, 2):
-            picture[row + down, column + across] = values
-        return picture[:-1, :-1]
+        return np.asarray((per_side * (coords - self.scan_origin) / sides).round(), np.int64)
+
+    def painted(self, coords: Integers, values: Floats, colour: Callable[[Floats], Any] = np.asarray) -> NDArray[Any]:
+        """Draw a row of `values` for each tile into a picture that has a pixel for each cell, and is 0 elsewhere.
+
+        Where tiles overlap, their mean is taken. `colour` turns rows of values into pixels.
+        """
+        side = self.cells_per_side
+        columns, rows = -(-side * np.array([self.width, self.height]) // (self.tile_width, self.tile_height)) + side
+        x, y = self.places(coords, side).T
+        covered = [(y + down) * columns + x + across for down, across in np.ndindex(side, side)]
+        cells, indices, counts = np.unique(covered, return_inverse=True, return_counts=True)
+        sums = np.zeros((len(cells), values.shape[1]), np.float32)
+        for index in indices.reshape(side * side, -1):
+            sums[index] += values
+        pixels = colour(sums / counts[:, None].astype(np.float32))
+        picture = np.zeros((rows * columns, pixels.shape[1]), pixels.dtype)
+        picture[cells] = pixels
+        return picture.reshape(rows, columns, -1)[:-side, :-side]
 
     def extents(self, coords: Integers) -> Integers:
         """Return the (width, height) of the part of each tile that lies on the slide."""
@@ -95,6 +116,8 @@ class Survey:
     overview: Pixels
     tissue: Mask
     candidates: int
+    grid: Integers | None = None
+    """If tiles overlap, these are the corners of those that would be there without."""
 
 
 @dataclass(frozen=True)

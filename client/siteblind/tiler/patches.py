@@ -30,14 +30,14 @@ def read_patches(job: PatchJob, batching: Batching) -> Iterator[TileBatch]:
     return map_in_threads(read_batch, range(0, len(job.patches), batching.size))
 
 
-def _read_patch(path: Path, mpp: float | None, job: PatchJob, input_px: int) -> Pixels:
-    picture = ImageSource(path)
-    height, width, _ = picture.pixels.shape
+def _read_patch(patch: Path | Pixels, mpp: float | None, job: PatchJob, input_px: int) -> Pixels:
+    picture = ImageSource(patch) if isinstance(patch, Path) else None
+    height, width, _ = (pixels := picture.pixels if picture else np.asarray(patch)).shape
     if height != width:
         raise SlideError(f"The patch is {width} by {height} px; give square patches.")
     if abs(height * (mpp or 1) / job.side - 1) > SIDE_TOLERANCE:
         raise SlideError("The patch shows another field of view than the first; cut all alike.")
-    tile = Recolour(picture, job.colour, job.stain)(resample(picture.pixels, (input_px, input_px)))
+    tile = Recolour(picture, job.colour, job.stain)(resample(pixels, (input_px, input_px)))
     if tile is None:
         raise SlideError("The patch has too little stain to normalise; leave it out.")
     return tile

@@ -1,9 +1,6 @@
 """A user's own mask or GeoJSON region, in place of the tissue finder."""
 
-import json
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
@@ -13,9 +10,9 @@ from siteblind.errors import SlideError
 from siteblind.slides.image_source import open_picture
 from siteblind.slides.masks import GEOJSON_SUFFIXES
 from siteblind.slides.source import resample
+from siteblind.tiler.annotations import read_annotations
 from siteblind.types import Mask
 
-MAX_GEOJSON_BYTES = 256 * 2**20
 LONGEST_SIDE_PX = 4096
 ASPECT_TOLERANCE = 0.03
 PHOTOMETRIC_TAG, WHITE_IS_ZERO = 262, 0
@@ -72,13 +69,10 @@ def _require_right_way_out(region: Mask, tissue: Mask) -> None:
 
 
 def _drawn(path: Path, width: int, height: int) -> Mask:
-    if path.stat().st_size > MAX_GEOJSON_BYTES:
-        raise SlideError(f"Its region is over the limit of {MAX_GEOJSON_BYTES // 2**20} MiB; simplify it.")
     scale = min(1, LONGEST_SIDE_PX / max(width, height))
     mask = np.zeros((max(1, round(height * scale)), max(1, round(width * scale))), np.uint8)
     polygons = [
-        ([(np.array(ring, float)[:, :2] * scale - 0.5).round().astype(np.int32) for ring in rings], is_ignored)
-        for rings, is_ignored in _polygons(json.loads(path.read_bytes()))
+        (outlines, each.is_ignored) for each in read_annotations(path) for outlines in each.outlines(np.array(scale))
     ]
     # The smaller of two nested annotations decides, so an ignored one can be a hole or a frame around the others.
     for outlines, is_ignored in sorted(polygons, key=lambda each: (-cv2.contourArea(each[0][0]), each[1])):
@@ -88,24 +82,3 @@ def _drawn(path: Path, width: int, height: int) -> Mask:
     if not mask.any():
         raise SlideError("Its region has no polygon on the slide; give coordinates in level-0 pixels.")
     return mask.astype(bool)
-
-
-def _polygons(node: Any, is_ignored: bool = False) -> Iterator[tuple[Any, bool]]:
-    """Yield each polygon's rings, and whether QuPath ignores its class."""
-    if isinstance(node, list):
-        for child in node:
-            yield from _polygons(child, is_ignored)
-    elif node.get("type") == "Polygon":
-        yield node["coordinates"], is_ignored
-    elif node.get("type") == "MultiPolygon":
-        yield from ((rings, is_ignored) for rings in node["coordinates"])
-    else:
-        children = node.get("features") or node.get("geometries") or node.get("geometry") or []
-        yield from _polygons(children, is_ignored or _class_of(node).strip().endswith("*"))
-
-
-def _class_of(feature: Any) -> str:
-    found = (feature.get("properties") or {}).get("classification") or ""
-    if isinstance(found, dict):
-        found = found.get("name") or found.get("names") or ""
-    return str(found[-1] if isinstance(found, list) else found)

@@ -11,7 +11,7 @@ from siteblind.errors import SlideError
 from siteblind.slides.identity import unchanged
 from siteblind.slides.slide import Slide, open_slide, require_agreement
 from siteblind.tiler.glass import glass_colour, without_padding
-from siteblind.tiler.grid import TileGrid, lay_grid, require_detail
+from siteblind.tiler.grid import TileGrid, lay_grid, require_detail, with_overlap
 from siteblind.tiler.job import Batching, Geometry, Survey, TileBatch, TilingJob
 from siteblind.tiler.overview import read_overview
 from siteblind.tiler.reader import TileReader
@@ -36,9 +36,11 @@ def tile_slide(
         if job.mask:
             tissue = read_region(job.mask, slide.width, slide.height, tissue)
         grid = _grid(slide, job, tissue)
-        yield Survey(
-            _geometry(slide, grid, job), picture, tissue, min(len(grid.coords), job.sample or len(grid.coords))
-        )
+        plain = None
+        if job.steps > 1:
+            plain, grid = grid.coords + slide.source.metadata.scan_origin, with_overlap(grid, job.steps)
+        candidates = min(len(grid.coords), job.sample or len(grid.coords))
+        yield Survey(_geometry(slide, grid, job), picture, tissue, candidates, plain)
         are_chosen = bool(job.mask) or job.coords is not None
         reader = TileReader(slide, grid, job.tiling, batching.input_px, picture, glass, are_chosen)
         slide.expect((reader.box(x, y) for x, y in grid.coords.tolist()), grid.level)
@@ -87,4 +89,5 @@ def _geometry(slide: Slide, grid: TileGrid, job: TilingJob) -> Geometry:
         level=slide.source.levels[grid.level].stored,
         focal_plane=stated.focal_plane,
         focal_planes=stated.focal_planes,
+        steps=job.steps,
     )

@@ -32,7 +32,9 @@ PROBABILITIES = "probabilities"
 DISTANCE = "distance"
 SIGNATURE = "signature"
 """Its mean over a slide says how that slide differs from the training data."""
-ADAPTOR_OUTPUTS = (EMBEDDING, PROBABILITIES, DISTANCE, SIGNATURE)
+EVIDENCE = "evidence"
+"""A model with attention pools this, which has a column for each class, into the slide's score."""
+ADAPTOR_OUTPUTS = (EMBEDDING, PROBABILITIES, DISTANCE, SIGNATURE, EVIDENCE)
 SITE = "site"
 """This optional input has the number of each tile's hospital profile."""
 
@@ -65,7 +67,8 @@ METRICS_PORT = 8002
 def adaptor_outputs(card: "ModelCard") -> dict[str, int]:
     """Return the width of each output that a model has."""
     widths = {EMBEDDING: card.embedding_width, PROBABILITIES: len(card.classes), DISTANCE: 1}
-    return {name: width for name, width in {**widths, SIGNATURE: card.signature_width}.items() if width}
+    widths |= {SIGNATURE: card.signature_width or 0, EVIDENCE: len(card.classes) * card.has_attention}
+    return {name: width for name, width in widths.items() if width}
 
 
 def main_file(graph: Path) -> Path:

@@ -9,9 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from siteblind import ResultFolder
+from siteblind import ResultFolder, SiteblindError
 from siteblind.results import folder as folder_module
+from siteblind.results.fonts import legible
 from siteblind.results.heatmap import PICTURE_PX, scale_bar_um
+from siteblind.results.palette import class_colours
 from tests.support.results import as_failed, made_up_result
 from tests.support.slides import GLASS
 
@@ -120,3 +122,42 @@ def test_names_stay_text_in_the_summary_and_the_page(tmp_path):
     assert "<b>" not in page
     assert "<i>" not in page
     assert 'data-file="%3D1%2B1%20%3Cb%3E%22%23%C3%A9"' in page
+
+
+def test_reading_a_folder_that_does_not_exist_is_an_error_and_creates_nothing(tmp_path):
+    folder = ResultFolder(tmp_path / "typo")
+    for read in (folder.records, folder.to_pandas, folder.to_anndata):
+        with pytest.raises(SiteblindError, match="no folder of results"):
+            read()
+    assert not folder.path.exists()
+
+
+def test_stamp_gets_micrometres_and_its_attributes(tmp_path):
+    ResultFolder(tmp_path).write(made_up_result())
+    with h5py.File(tmp_path / "stamp/slide.h5") as file:
+        assert (file["feats"].shape, file["coords"][:].tolist()) == ((2, 8), [[50, 100], [350, 0]])
+        assert [file.attrs[key] for key in ("unit", "tile_size_um", "tile_size_px", "feat_type")] == [
+            "um",
+            50,
+            50,
+            "tile",
+        ]
+
+
+@pytest.mark.parametrize("count", [2, 6, 7, 40])
+def test_only_the_positive_class_is_warm(count):
+    classes = [f"class {number}" for number in range(count)]
+    for positive in (None, *classes[:2]):
+        colours = class_colours(classes, positive)
+        is_warm = [red > 1.1 * max(green, blue) for red, green, blue in colours]
+        assert (is_warm, len(set(colours))) == ([name == positive for name in classes], count)
+
+
+@pytest.mark.parametrize(
+    "name", ["Karzinom ä µm²", "рак", "καρκίνος", "腺癌", "がん", "암", "سرطان", "סרטן", "कैंसर", "มะเร็ง"]
+)
+def test_a_class_name_in_any_script_gets_a_font_that_has_it(name):
+    text, font = legible(name, 18)
+    assert text == name
+    assert bytes(font.getmask(name)) != bytes(font.getmask("\uffff" * len(name)))
+    assert legible("a\U0010fffd", 18)[0] == "a<10FFFD>"

@@ -9,8 +9,8 @@ import pytest
 from siteblind_training.adaptor.blind import fit_blind
 from siteblind_training.audit.metrics import macro_auc
 from siteblind_training.cohort.rows import Rows
+from siteblind_training.heads.slide_head import _are_single_patches
 from siteblind_training.model_folder import read_card
-from siteblind_training.train import _are_single_patches
 from tests.support.cohorts import QUICK, feature_cohort, save_cohort
 from tests.support.programs import run
 

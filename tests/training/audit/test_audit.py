@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
+from siteblind_training import figures
 from siteblind_training.audit import metrics
 from siteblind_training.audit.compared_methods import run_method
 from siteblind_training.audit.cross_validation import fold_count, summarise
@@ -27,7 +28,7 @@ def test_weighted_auc_is_scikit_learns(seed):
     random = np.random.default_rng(seed)
     positive, scores, weights = np.arange(40) < 15, random.integers(8, size=40) / 8, random.integers(1, 4, (2, 40))
     expected = [roc_auc_score(positive, scores, sample_weight=row) for row in weights]
-    assert metrics.weighted_aucs(positive, scores, weights) == pytest.approx(expected)
+    assert figures.weighted_aucs(positive, scores, weights) == pytest.approx(expected)
 
 
 def test_the_robustness_index_is_cromas():
@@ -52,12 +53,12 @@ def test_case_mix_is_not_leakage():
     cohort = cohort[cohort.patient.str.match(r"p(0-0-|1-1-|...-[0-3]$)")]
     rows = Rows.of(cohort, np.zeros((len(cohort), 1)))
     from_class_alone = np.eye(2)[rows.label]
-    assert metrics.macro_auc(rows.site, from_class_alone) > 0.8
+    assert figures.macro_auc(rows.site, from_class_alone) > 0.8
     assert metrics.site_aucs(rows, from_class_alone, np.ones((1, len(rows)))).tolist() == [0.5]
 
 
 def test_calibration_error_is_the_gap_between_confidence_and_accuracy():
-    assert metrics.calibration_error(np.array([0, 0, 0, 1]), np.tile([0.95, 0.05], (4, 1))) == pytest.approx(0.2)
+    assert figures.calibration_error(np.array([0, 0, 0, 1]), np.tile([0.95, 0.05], (4, 1))) == pytest.approx(0.2)
 
 
 @pytest.mark.parametrize("method", ["combat", "leace"])
@@ -66,8 +67,8 @@ def test_the_baselines_remove_a_linear_shift_and_keep_the_disease(method):
     fold = rows.folds(3, seed=0)[0]
     train, test = rows.subset(~fold), rows.subset(fold)
     outcome = run_method(method, train, test, QUICK)
-    assert metrics.macro_auc(test.site, linear_probe(outcome.seen, train.site, 3, outcome.unseen)) < 0.6
-    assert metrics.macro_auc(test.label, outcome.probabilities) > 0.95
+    assert figures.macro_auc(test.site, linear_probe(outcome.seen, train.site, 3, outcome.unseen)) < 0.6
+    assert figures.macro_auc(test.label, outcome.probabilities) > 0.95
 
 
 def test_confounded_training_hurts_raw_features_and_not_erased_ones():

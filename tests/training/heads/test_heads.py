@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
 
+from siteblind.errors import CohortError
 from siteblind.model.card import Pooling
-from siteblind.model.pooling import pool, slide_distance
+from siteblind.model.pooling import TileScores, pool, slide_distance
 from siteblind_training.cohort.rows import Rows
 from siteblind_training.heads.familiarity import fit_familiarity
-from siteblind_training.heads.pooling import fit_pooling
+from siteblind_training.heads.operating_point import fit_operating_point
+from siteblind_training.heads.pooling import fit_pooling, fit_search
 from tests.support.cohorts import feature_cohort
 
 
@@ -15,8 +17,8 @@ def test_pooling_finds_a_small_focus_that_the_mean_would_miss():
     positive = random.uniform(0.05, 0.45, rows.patients)[rows.slide] + random.uniform(0, 0.05, len(rows))
     positive[(rows.label == 1) & (np.arange(len(rows)) % 30 < 3)] = 0.95
     tiles = np.c_[1 - positive, positive]
-    pooling = fit_pooling(rows, tiles)
-    slides = np.stack([pool(slide, pooling) for slide in tiles.reshape(-1, 30, 2)])
+    pooling = fit_pooling(rows, TileScores(tiles)).pooling
+    slides = np.stack([pool(TileScores(slide), pooling) for slide in tiles.reshape(-1, 30, 2)])
     assert pooling.statistic == "top_tenth"
     assert np.mean(slides.argmax(axis=1) == rows.label[::30]) > 0.95
 
@@ -24,8 +26,8 @@ def test_pooling_finds_a_small_focus_that_the_mean_would_miss():
 def test_pooling_tempers_scores_that_mean_nothing():
     rows = Rows.of(*feature_cohort(patients=40, tiles=1, width=1))
     tiles = np.random.default_rng(0).permuted(np.tile([0.99, 0.01], (len(rows), 1)), axis=1)
-    assert pool(tiles[:1], Pooling(statistic="mean_probability", scale=1, bias=[0, 0])).max() > 0.98
-    assert pool(tiles[:1], fit_pooling(rows, tiles)).max() < 0.65
+    assert pool(TileScores(tiles[:1]), Pooling(statistic="mean_probability", scale=1, bias=[0, 0])).max() > 0.98
+    assert pool(TileScores(tiles[:1]), fit_pooling(rows, TileScores(tiles)).pooling).max() < 0.65
 
 
 def test_new_patients_are_flagged_at_the_stated_rate_and_another_stain_always():
@@ -40,3 +42,34 @@ def test_new_patients_are_flagged_at_the_stated_rate_and_another_stain_always():
 
     assert flagged(rows.subset(new).features()) == pytest.approx(familiarity.false_alarm_rate, abs=0.035)
     assert flagged(rows.subset(new).features() + 2) == 1
+
+
+def test_an_operating_point_gives_new_patients_the_sensitivity_that_was_asked_for():
+    random, is_positive = np.random.default_rng(0), np.arange(118) < 59
+    thresholds = [
+        fit_operating_point(random.random(118), is_positive, np.arange(118), 0.9).threshold for _ in range(400)
+    ]
+    assert 1 - np.mean(thresholds) == pytest.approx(0.9, abs=0.006)  # The scores are uniform.
+
+
+def test_one_patients_many_slides_count_once_in_the_operating_point():
+    scores, patient = np.r_[np.zeros(50), np.linspace(0.5, 1, 39), 0.1], np.r_[np.zeros(50), 1:41]
+    assert fit_operating_point(scores, np.arange(90) < 89, patient, 0.95).threshold == 0.5
+    with pytest.raises(CohortError, match="takes 99 held-out patients"):
+        fit_operating_point(scores, np.arange(90) < 89, patient, 0.99)
+
+
+@pytest.mark.parametrize("is_placed", [True, False])
+def test_tile_labels_answer_whether_a_slide_holds_any(is_placed):
+    random, rows = np.random.default_rng(0), Rows.of(*feature_cohort(patients=10, tiles=30, width=1))
+
+    def scores(is_positive):
+        own = 1 / (1 + np.exp(-random.normal(np.where(is_positive, 3, -3), 1.2)))
+        return np.c_[1 - own, own]
+
+    pooling = fit_search(rows, scores(rows.label == 1), 1, is_placed, seed=0).pooling
+    places = 2 * np.indices((20, 25)).reshape(2, -1).T
+    clean, small, whole = (
+        pool(TileScores(scores((places < side).all(axis=1)), places=places), pooling, 1)[1] for side in (0, 10, 50)
+    )
+    assert (clean < 0.1, small > 0.9, whole > 0.9) == (True, True, True)

@@ -36,9 +36,11 @@ class BlindSettings:
 class BlindAdaptor(Adaptor):
     """Both paths end in the same space, so what is built on one also works on the other."""
 
-    def __init__(self, sites: Sites, general: nn.Module, disease: nn.Module | None) -> None:
+    def __init__(
+        self, sites: Sites, general: nn.Module, disease: nn.Module | None, evidence: nn.Module | None = None
+    ) -> None:
         super().__init__()
-        self.reduce, self.general, self.disease = sites.reduce, general, disease
+        self.reduce, self.general, self.disease, self.evidence = sites.reduce, general, disease, evidence
         self.axes, self.whitening = (nn.Buffer(_tensor(each)) for each in (sites.prior.axes, sites.prior.whitening))
         tables = stacked([general_profile(sites.prior), *sites.profiles.values()])
         self.profile_shift, self.profile_matrix, self.profile_offset = (
@@ -55,6 +57,7 @@ class BlindAdaptor(Adaptor):
         return {
             contract.EMBEDDING: torch.where(site.unsqueeze(1) == 0, self.general(values), named),
             **({contract.PROBABILITIES: self.disease(values).softmax(dim=1)} if self.disease else {}),
+            **({contract.EVIDENCE: self.evidence(values)} if self.evidence else {}),
             contract.SIGNATURE: values @ self.whitening,
         }
 

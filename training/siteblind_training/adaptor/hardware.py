@@ -1,5 +1,6 @@
 """Where training runs."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
@@ -8,7 +9,7 @@ import joblib
 import torch
 
 from siteblind._util.concurrency import usable_cores
-from siteblind.types import Result
+from siteblind.types import Progress, Result
 
 MOST_WORKERS = 8
 
@@ -33,12 +34,16 @@ def _cpu_has_bf16() -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-def run_all(jobs: Sequence[Callable[[], Result]]) -> Iterator[Result]:
+def run_all(jobs: Sequence[Callable[[], Result]], progress: Progress) -> Iterator[Result]:
     """Run the jobs in a process for each core, and yield their results in order.
 
     Networks this small gain little from threads, and on one thread a result does not depend on the number of cores.
     """
     workers = 1 if torch.cuda.is_available() else min(usable_cores(), len(jobs), MOST_WORKERS)
-    with joblib.parallel_config("loky", inner_max_num_threads=1):
+    with joblib.parallel_config("loky", inner_max_num_threads=1), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "A worker stopped")  # joblib replaces one that has grown, and loses no job.
         parallel = joblib.Parallel(workers, return_as="generator", max_nbytes=None, batch_size=1)
-        yield from parallel(joblib.delayed(job)() for job in jobs)
+        progress(0, len(jobs))
+        for done, result in enumerate(parallel(joblib.delayed(job)() for job in jobs), 1):
+            progress(done, len(jobs))
+            yield result

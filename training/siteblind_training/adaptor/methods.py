@@ -1,5 +1,6 @@
 """The methods that `train` offers."""
 
+from numbers import Integral
 from typing import TypeAlias
 
 from siteblind.errors import SiteblindError
@@ -14,6 +15,8 @@ MOST_STEPS = 100_000
 
 
 def blind_settings(width: int | None = None, steps: int | None = None, seed: int = 0) -> BlindSettings:
+    if not all(each is None or isinstance(each, Integral) for each in (width, steps, seed)):
+        raise TypeError("`width=`, `steps=` and `seed=` must be whole numbers.")
     if steps is not None and not 1 <= steps <= MOST_STEPS:
         raise SiteblindError(f"`steps=` must lie between 1 and {MOST_STEPS:,}.")
     if not 0 <= seed < 2**32:
@@ -26,6 +29,8 @@ def blind_settings(width: int | None = None, steps: int | None = None, seed: int
 
 def choose_settings(method: str, width: int | None = None, steps: int | None = None, seed: int = 0) -> Settings:
     settings = blind_settings(width, steps, seed)
+    if method not in ("blind", "paper"):
+        raise SiteblindError("`method=` must be blind or paper.")
     if method == "blind":
         return settings
     if width or steps:

@@ -12,6 +12,7 @@ from siteblind_training.audit.compared_methods import Method, run_adaptor, run_m
 from siteblind_training.audit.findings import Figure, SweepPoint
 from siteblind_training.audit.probes import guess_sites, linear_probe, mlp_probe
 from siteblind_training.cohort.rows import Rows
+from siteblind_training.figures import defined, macro_auc, macro_aucs, mean_defined, patient_weights
 
 FOLDS, FEWEST_FOLDS = 5, 3
 DRAWS = 200
@@ -40,7 +41,7 @@ def audit_fold(method: Method, train: Rows, test: Rows, settings: BlindSettings)
     outcome = run_method(method, train, test, settings)
     seen, unseen = outcome.seen, outcome.unseen
     # The same draws for every method of a fold, and others for the next fold.
-    weights = metrics.patient_weights(test, DRAWS, np.random.default_rng([settings.seed, int(test.position[0])]))
+    weights = patient_weights(test.patient, DRAWS, np.random.default_rng([settings.seed, int(test.position[0])]))
     by_mlp, by_linear = (guess_sites(probe, seen, train, unseen, test) for probe in (mlp_probe, linear_probe))
     by_disease_probe = mlp_probe(seen, train.label, len(train.classes), unseen)
     figures = {
@@ -50,7 +51,7 @@ def audit_fold(method: Method, train: Rows, test: Rows, settings: BlindSettings)
         "site_linear": _stronger(test, by_linear, weights),
         "robustness": metrics.robustness_indices(metrics.neighbour_counts(unseen, test), weights),
         "retained": np.array([metrics.retained_share(seen, train.features().numpy(), unseen, test.features().numpy())]),
-        "disease": metrics.macro_aucs(test.label, outcome.probabilities, weights),
+        "disease": macro_aucs(test.label, outcome.probabilities, weights),
     }
     if test.kept.any() and not test.kept.all():
         figures |= _table_one("filtered_hospital", test.site[test.kept], by_mlp[0][test.kept])
@@ -71,9 +72,9 @@ def sweep_point(train: Rows, test: Rows, strength: float, seed: int) -> SweepPoi
     probe = mlp_probe(outcome.seen, train.site, len(train.sites), outcome.unseen)
     return SweepPoint(
         strength=strength,
-        adversary_auc=metrics.defined(metrics.macro_auc(test.site, outcome.adversary)),
-        probe_auc=metrics.defined(metrics.macro_auc(test.site, probe)),
-        disease_accuracy=metrics.defined(metrics.accuracy_auc_f1(test.label, outcome.probabilities)[0]),
+        adversary_auc=defined(macro_auc(test.site, outcome.adversary)),
+        probe_auc=defined(macro_auc(test.site, probe)),
+        disease_accuracy=defined(metrics.accuracy_auc_f1(test.label, outcome.probabilities)[0]),
     )
 
 
@@ -90,6 +91,6 @@ def _figure(folds: list[Floats]) -> Figure:
     values = [fold[0] for fold in folds if np.isfinite(fold[0])]
     if not values:
         return Figure(mean=None, std=None)
-    draws = metrics.mean_defined(folds, len(folds[0]))[1:]
+    draws = mean_defined(folds, len(folds[0]))[1:]
     interval = tuple(np.nanquantile(draws, [0.025, 0.975]).round(4)) if np.isfinite(draws).any() else None
-    return Figure(mean=metrics.defined(np.mean(values)), std=metrics.defined(np.std(values)), interval=interval)
+    return Figure(mean=defined(np.mean(values)), std=defined(np.std(values)), interval=interval)

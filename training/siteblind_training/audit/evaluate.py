@@ -2,7 +2,6 @@
 
 import logging
 import os
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from siteblind_training.audit.findings import Report
 from siteblind_training.audit.joining import LARGE_PATIENTS, can_judge, find_tasks
 from siteblind_training.audit.page import write_report
 from siteblind_training.cohort.confounding import require_separable
-from siteblind_training.cohort.features import open_features
+from siteblind_training.cohort.features import Features
 from siteblind_training.cohort.rows import Rows
 
 log = logging.getLogger(__name__)
@@ -27,32 +26,30 @@ FEWEST_ROWS, MOST_ROWS = 100, 200_000
 
 
 def evaluate_features(
-    table: Path,
-    feature_files: list[Path],
-    out: Path,
+    feature_sets: dict[str, Features],
+    out: Path | None,
     settings: BlindSettings,
     max_rows: int,
     folds: int | None = None,
     progress: Progress = ignore_progress,
 ) -> Report:
+    """Audit named feature sets of one cohort, and write the report into `out` if that is given."""
     if not FEWEST_ROWS <= max_rows <= MOST_ROWS:
         raise CohortError(f"`max_rows=` must lie between {FEWEST_ROWS} and {MOST_ROWS:,}.")
-    with ExitStack() as stack:
-        opened = [stack.enter_context(open_features(table, file)) for file in feature_files]
-        sets = [Rows.of(features.cohort, features.values) for features in opened]
-        require_separable(sets[0])
-        samples = [rows.thinned(max_rows, settings.seed) for rows in sets]
-        labelled = samples[0].labelled()
-        folds = folds or (fold_count(labelled, settings.seed) if labelled.classes else FOLDS)
-        _say_what_cannot_be_judged(samples[0], folds, table, settings.seed)
-        plans = [
-            Experiments(name, sample, settings, folds, find_tasks(features.cohort))
-            for name, sample, features in zip(_names(feature_files), samples, opened, strict=True)
-        ]
-        return _audit(plans, samples[0], len(sets[0]), folds, out, settings.seed, progress)
+    sets = [Rows.of(features.cohort, features.values) for features in feature_sets.values()]
+    require_separable(sets[0])
+    samples = [rows.thinned(max_rows, settings.seed) for rows in sets]
+    labelled = samples[0].labelled()
+    folds = folds or (fold_count(labelled, settings.seed) if labelled.classes else FOLDS)
+    _say_what_cannot_be_judged(samples[0], folds, next(iter(feature_sets.values())).table, settings.seed)
+    plans = [
+        Experiments(name, sample, settings, folds, find_tasks(features.cohort))
+        for (name, features), sample in zip(feature_sets.items(), samples, strict=True)
+    ]
+    return _audit(plans, samples[0], len(sets[0]), folds, out, settings.seed, progress)
 
 
-def _say_what_cannot_be_judged(rows: Rows, folds: int, table: Path, seed: int) -> None:
+def _say_what_cannot_be_judged(rows: Rows, folds: int, table: Path | str, seed: int) -> None:
     needed = f"three hospitals of {LARGE_PATIENTS} patients or more"
     if rows.classes and (patients := rows.labelled().filtered().patients) < MIN_PATIENTS:
         raise CohortError(f"{table} has {patients} labelled patients; an audit needs at least {MIN_PATIENTS}.")
@@ -67,15 +64,14 @@ def _say_what_cannot_be_judged(rows: Rows, folds: int, table: Path, seed: int) -
 
 
 def _audit(
-    plans: list[Experiments], sample: Rows, rows: int, folds: int, out: Path, seed: int, progress: Progress
+    plans: list[Experiments], sample: Rows, rows: int, folds: int, out: Path | None, seed: int, progress: Progress
 ) -> Report:
-    out.mkdir(parents=True, exist_ok=True)
+    if out:
+        out.mkdir(parents=True, exist_ok=True)  # Refuse a bad folder before the slow part.
     jobs = {(index, key): job for index, plan in enumerate(plans) for key, job in plan.jobs().items()}
     results: list[dict[Key, Any]] = [{} for _ in plans]
-    progress(0, len(jobs))
-    for done, ((index, key), result) in enumerate(zip(jobs, run_all(list(jobs.values())), strict=True), 1):
+    for (index, key), result in zip(jobs, run_all(list(jobs.values()), progress), strict=True):
         results[index][key] = result
-        progress(done, len(jobs))
     conclusions = list(map(Experiments.conclude, plans, results))
     report = Report(
         rows=rows,
@@ -89,11 +85,12 @@ def _audit(
         seed=seed,
         feature_sets=[findings for findings, _ in conclusions],
     )
-    write_report(out, report, [pictures for _, pictures in conclusions])
+    if out:
+        write_report(out, report, [pictures for _, pictures in conclusions])
     return report
 
 
-def _names(files: list[Path]) -> list[str]:
+def feature_set_names(files: list[Path]) -> list[str]:
     """Name each file by the part of its path that tells it apart. `embed`'s files are named by their folder."""
     paths = [file.absolute().parent if file.stem == "features" else file.absolute().with_suffix("") for file in files]
     common = os.path.commonpath([path.parent for path in paths])

@@ -4,15 +4,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from siteblind.model.card import HeldOut, Pooling
+from siteblind.model.card import HeldOut
 from siteblind.types import Floats
 from siteblind_training.adaptor.blind import BlindSettings
 from siteblind_training.adaptor.paper import PaperSettings, fit_paper
 from siteblind_training.adaptor.sites import fit_sites
-from siteblind_training.audit.metrics import defined, macro_auc, site_aucs
+from siteblind_training.audit.metrics import site_aucs
 from siteblind_training.audit.probes import guess_sites, linear_probe, mlp_probe, tuned_disease_probe
 from siteblind_training.cohort.rows import Rows
-from siteblind_training.heads.pooling import fit_pooling
+from siteblind_training.figures import defined, macro_auc
+from siteblind_training.heads.slide_head import Question, SlideHead
 
 FOLDS = 4
 PROBE_ROWS = 6000
@@ -24,13 +25,28 @@ def held_out_split(rows: Rows, seed: int) -> tuple[Rows, Rows]:
     return rows.subset(~fold), rows.subset(fold)
 
 
-def score_paper(rows: Rows, settings: PaperSettings) -> tuple[HeldOut, Pooling]:
-    """Train a second time. Return the figures for the held-out patients, and a pooling that is fitted on them."""
+def score_paper(rows: Rows, settings: PaperSettings) -> tuple[HeldOut, Rows, Floats]:
+    """Train a second time. Return the figures for the held-out patients, their rows and their probabilities."""
     seen, unseen = held_out_split(rows, settings.seed)
     fitted, unseen = fit_paper(seen.filtered(), settings), unseen.thinned(HELD_OUT_ROWS, settings.seed)
     probabilities = fitted.apply(unseen)[1]
     figures = _figures(seen, unseen, lambda each: fitted.apply(each)[0], settings.seed)
-    return _with_disease(figures, seen, unseen, probabilities, settings.seed), fit_pooling(unseen, probabilities)
+    return _with_disease(figures, seen, unseen, probabilities, settings.seed), unseen, probabilities
+
+
+def with_slide_figures(figures: HeldOut, head: SlideHead | None, question: Question) -> HeldOut:
+    """Add the slides' AUC, and say of each missing figure why it is missing."""
+    has_slides = head is not None and (question.is_search or not question.by_tile)
+    slide_auc = defined(macro_auc(head.fitted.truth, head.fitted.scores)) if head and has_slides else None
+    few = "the held-out patients do not include two classes" if head else "the cohort has no labels"
+    causes = {
+        "site_auc": "the held-out quarter needs two hospitals in one class, one of them with three patients there",
+        "disease_auc": few,
+        "slide_auc": "the labels describe tiles, and no positive class was named" if head and not has_slides else few,
+    }
+    figures = figures.model_copy(update={"slide_auc": slide_auc})
+    missing = {name: cause for name, cause in causes.items() if getattr(figures, name) is None}
+    return figures.model_copy(update={"missing": missing})
 
 
 def score_blind(rows: Rows, cross_fitted: Floats | None, settings: BlindSettings) -> HeldOut:

@@ -13,12 +13,12 @@ from sklearn.linear_model import RidgeCV
 from siteblind.types import Floats, Integers, Mask
 from siteblind_training.adaptor.blind import BlindSettings, fit_blind
 from siteblind_training.adaptor.sites import fit_sites
-from siteblind_training.audit import metrics
 from siteblind_training.audit.combat import ComBat
 from siteblind_training.audit.findings import ProfileFindings, TaskFindings
 from siteblind_training.audit.probes import guess_held_out_sites, linear_probe, mlp_probe
 from siteblind_training.cohort.columns import KNOWN_COLUMNS, ROW_COLUMN, ZERO_SHOT_COLUMN, is_missing
 from siteblind_training.cohort.rows import Rows
+from siteblind_training.figures import defined, macro_auc, mean_defined, weighted_aucs
 from siteblind_training.profiles.prior import group_means
 from siteblind_training.profiles.profile import fit_profile
 
@@ -83,7 +83,7 @@ def judge_half(setting: str, rows: Rows, tasks: dict[str, Floats], half: int, se
 
 def summarise_halves(halves: list[HalfFindings]) -> ProfileFindings:
     def mean(values: list[float]) -> float | None:
-        return metrics.defined(metrics.mean_defined([np.array([value]) for value in values], 1)[0])
+        return defined(mean_defined([np.array([value]) for value in values], 1)[0])
 
     tasks = {
         name: TaskFindings(
@@ -118,8 +118,7 @@ def _fit(setting: str, trained: Rows, joining: Rows, settings: BlindSettings) ->
 
 def _hospital_auc(embeddings: Floats, rows: Rows) -> float:
     return max(
-        metrics.macro_auc(rows.site, guess_held_out_sites(probe, embeddings, rows))
-        for probe in (linear_probe, mlp_probe)
+        macro_auc(rows.site, guess_held_out_sites(probe, embeddings, rows)) for probe in (linear_probe, mlp_probe)
     )
 
 
@@ -141,5 +140,5 @@ def _both_ways(means: Floats, truth: Floats, one: Mask, held_out: Mask) -> float
         weights = 0.5 / np.where(targets == 1, targets.mean(), 1 - targets.mean())
         penalties = len(targets) * (inputs.var(axis=0).sum() or 1) * np.logspace(-4, 0, 9)
         scores = means[tested] @ RidgeCV(penalties).fit(inputs, targets, sample_weight=weights).coef_
-        aucs.append(metrics.weighted_aucs(truth[tested] == 1, scores, np.ones((1, len(scores))))[0])
+        aucs.append(weighted_aucs(truth[tested] == 1, scores, np.ones((1, len(scores))))[0])
     return float(np.mean(aucs))

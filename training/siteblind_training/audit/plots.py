@@ -1,24 +1,17 @@
 """The report's figures, as PNG."""
 
-import io
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
-import matplotlib
 import numpy as np
-from cycler import cycler
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 
-from siteblind.results.palette import DISTINCT
 from siteblind.types import Floats, Integers
 from siteblind_training.audit.compared_methods import TITLES
 from siteblind_training.audit.findings import FeatureSet
 from siteblind_training.cohort.rows import Rows
+from siteblind_training.drawing import COLOURS, drawing
 
-COLOURS = np.array(DISTINCT) / 255
 TSNE_ROWS = 2000
 BELOW: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.15), "ncols": 2, "frameon": False}
 
@@ -31,7 +24,7 @@ def tsne_layout(embeddings: Floats, seed: int) -> Floats:
 
 
 def tsne_picture(layouts: dict[str, Floats], rows: Rows) -> bytes:
-    with _drawing(4 * len(layouts) + 2.5, 8) as (figure, png):
+    with drawing(4 * len(layouts) + 2.5, 8) as (figure, png):
         by_site, by_label = figure.subplots(2, len(layouts), squeeze=False)
         for panels, codes, names, what in (
             (by_site, rows.site, rows.sites, "hospital"),
@@ -44,7 +37,7 @@ def tsne_picture(layouts: dict[str, Floats], rows: Rows) -> bytes:
 
 
 def curves_picture(findings: FeatureSet) -> bytes:
-    with _drawing(11, 4.6) as (figure, png):
+    with drawing(11, 4.6) as (figure, png):
         sweep, confounded = figure.subplots(1, 2)
         strengths = [point.strength for point in findings.sweep]
         for name, label in (
@@ -79,12 +72,3 @@ def _scatter(axes: Axes, layout: Floats, codes: Integers, names: list[str], lege
         axes.legend(
             dots, [names[code][:36] for code in largest], loc="upper left", bbox_to_anchor=(1, 1), frameon=False
         )
-
-
-@contextmanager
-def _drawing(width: float, height: float) -> Iterator[tuple[Figure, io.BytesIO]]:
-    # Names are the user's text, and a dollar sign must not start a formula.
-    with matplotlib.rc_context({"text.parse_math": False, "axes.prop_cycle": cycler(color=list(COLOURS))}):
-        figure, png = Figure((width, height), dpi=90, layout="constrained"), io.BytesIO()
-        yield figure, png
-        figure.savefig(png, format="png", metadata={"Software": None})

@@ -14,8 +14,8 @@ from torch.nn.functional import cross_entropy
 from siteblind.types import Floats, Integers
 from siteblind_training.adaptor.hardware import fast_matrices, training_device
 from siteblind_training.adaptor.network import mlp
-from siteblind_training.audit.metrics import macro_auc
 from siteblind_training.cohort.rows import Rows
+from siteblind_training.figures import macro_auc
 
 Probe: TypeAlias = Callable[[Floats, Integers, int, Floats], Floats]
 

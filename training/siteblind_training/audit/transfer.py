@@ -11,6 +11,7 @@ from siteblind_training.audit.compared_methods import Method, predict_disease, r
 from siteblind_training.audit.findings import Confounded, Hospital
 from siteblind_training.audit.probes import linear_probe
 from siteblind_training.cohort.rows import Rows
+from siteblind_training.figures import calibration_error, defined
 
 MOST_LEFT_OUT = 6
 CONFOUNDING = (0.0, 0.25, 0.5, 0.75, 1.0)
@@ -35,9 +36,9 @@ def leave_out(method: Method, rows: Rows, name: str, group: Mask, settings: Blin
     return Hospital(
         name=name,
         patients=test.patients,
-        accuracy=metrics.defined(accuracy),
-        auc=metrics.defined(auc),
-        calibration_error=metrics.defined(metrics.calibration_error(test.label, probabilities)),
+        accuracy=defined(accuracy),
+        auc=defined(auc),
+        calibration_error=defined(calibration_error(test.label, probabilities)),
     )
 
 
@@ -53,7 +54,7 @@ def confounded_training(method: Method, rows: Rows, settings: BlindSettings) -> 
     return Confounded(
         confounding=list(CONFOUNDING),
         accuracy=accuracies.mean(axis=1).round(4).tolist(),
-        drop=metrics.defined(metrics.performance_drop(accuracies)),
+        drop=defined(metrics.performance_drop(accuracies)),
     )
 
 

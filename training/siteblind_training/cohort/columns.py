@@ -32,17 +32,25 @@ ROW_COLUMN = "feature_row"
 ZERO_SHOT_COLUMN, KEPT, DROPPED = "zero_shot", "kept", "dropped"
 
 
-def read_cohort(path: Path, also_required: Sequence[str] = (), for_training: bool = True) -> pd.DataFrame:
+def read_cohort(
+    path: Path, also_required: Sequence[str] = (), for_training: bool = True, label: str | None = None
+) -> pd.DataFrame:
     """Return the checked table, indexed by line number, with `slide`, `patient`, `site` and `label`.
 
     A label may be missing, and is then empty. Unless the table is `for_training`, so may the site.
+    `label` names the column to take the labels from.
     """
-    cohort = read_table(
-        path,
-        [*["site"] * for_training, *also_required],
-        plain_column,
-        KNOWN_COLUMNS,
-    )
+    required = [*["site"] * for_training, *also_required, *([plain_column(label.strip().lower())] if label else [])]
+    cohort = read_table(path, required, plain_column, KNOWN_COLUMNS)
+    if label:
+        cohort["label"] = cohort[required[-1]]
+    return checked_cohort(cohort, path, also_required, for_training)
+
+
+def checked_cohort(
+    cohort: pd.DataFrame, path: Path | str, also_required: Sequence[str] = (), for_training: bool = True
+) -> pd.DataFrame:
+    """Complete and check a table of text in place, as `read_cohort` does. `path` names it in messages."""
     _adopt_aliases(cohort)
     if "slide" not in cohort and "path" not in cohort:
         raise CohortError(f"{path} has no column slide; add one, so that a slide's rows can be kept together.")
@@ -71,7 +79,7 @@ def is_placeholder(value: str) -> bool:
     return value.lower() in PLACEHOLDERS or bool(OTHER_PLACEHOLDERS.fullmatch(value.lower()))
 
 
-def require_one_per_slide(cohort: pd.DataFrame, column: str, path: Path) -> None:
+def require_one_per_slide(cohort: pd.DataFrame, column: str, path: Path | str) -> None:
     first = cohort.groupby("slide")[column].transform("first")
     if (clash := cohort[column] != first).any():
         line = clash.idxmax()
@@ -124,12 +132,12 @@ def is_missing(values: pd.Series) -> pd.Series:
     return values.isin(list(filter(is_placeholder, values.unique())))
 
 
-def _require_values(values: pd.Series, path: Path) -> None:
+def _require_values(values: pd.Series, path: Path | str) -> None:
     if (missing := is_missing(values)).any():
         raise CohortError(f"{path}, line {missing.idxmax()}: no {values.name}; fill it in, or remove the row.")
 
 
-def _require_one_spelling(values: pd.Series, path: Path) -> None:
+def _require_one_spelling(values: pd.Series, path: Path | str) -> None:
     first_lines: dict[str, int] = {}
     for line, value in values.drop_duplicates().items():
         earlier = first_lines.setdefault(_plain(value), line)

@@ -43,7 +43,8 @@ def gathered(folder: Path, table: Path, cohort: pd.DataFrame) -> Iterator[tuple[
             with open_matrix(file) as stored:
                 values[end - count : end] = stored[...]
         values.flush()
-        yield cohort.loc[cohort.index.repeat(counts)], values
+        tiles, corners = cohort.loc[cohort.index.repeat(counts)], np.vstack(list(map(_corners, files.values(), counts)))
+        yield tiles.assign(x=corners[:, 0], y=corners[:, 1]), values
 
 
 def slide_feature_files(folder: Path, table: Path, cohort: pd.DataFrame) -> dict[int, Path]:
@@ -91,6 +92,15 @@ def _dataset(stored: h5py.File) -> h5py.Dataset:
             "give the folder of features, not of patches."
         )
     return stored[name]
+
+
+def _corners(file: Path, count: int) -> Floats:
+    """Return the tiles' (x, y), which are NaN if the file does not state them."""
+    if file.suffix.lower() != ".pt":
+        with h5py.File(file, locking=False) as stored:
+            if "coords" in stored and stored["coords"].size == 2 * count:
+                return np.asarray(stored["coords"], float).reshape(count, 2)
+    return np.full((count, 2), np.nan)
 
 
 def _tensor(file: Path) -> Floats:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -32,25 +32,30 @@ class Features:
     values: Floats
     """The values are memory-mapped, with one row for each row of the cohort."""
     card: FeatureCard | None
+    table: Path | str = "The cohort"
+    """This names the cohort in messages."""
 
 
 @contextmanager
-def open_features(table: Path, path: Path, for_training: bool = True) -> Iterator[Features]:
+def open_features(
+    table: Path | str, path: Path | str, for_training: bool = True, label: str | None = None
+) -> Iterator[Features]:
     """`path` is a NumPy file, a folder that `embed` wrote, or a folder with an HDF5 or PyTorch file for each slide."""
-    cohort = read_cohort(table, for_training=for_training)
+    table, path = Path(table), Path(path)
+    cohort = read_cohort(table, for_training=for_training, label=label)
     if matrix := matrix_file(path):
-        yield read_features(matrix, cohort)
+        yield replace(read_features(matrix, cohort), table=table)
         return
     with gathered(path, table, cohort) as (tiles, values):
-        _require_finite(values, tiles, path)
-        yield Features(tiles, values, None)
+        require_finite(values, tiles, path)
+        yield Features(tiles, values, None, table)
 
 
 def read_features(path: Path, cohort: pd.DataFrame) -> Features:
     values = open_matrix_file(path, len(cohort))
     if ROW_COLUMN in cohort:
         cohort = cohort.iloc[feature_rows(cohort[ROW_COLUMN], path).argsort()]
-    _require_finite(values, cohort, path)
+    require_finite(values, cohort, path)
     return Features(cohort, values, read_feature_card(path, values.shape[1]))
 
 
@@ -101,7 +106,7 @@ def require_fit(model: ModelCard, width: int, card: FeatureCard | None) -> None:
         )
 
 
-def _require_finite(values: Floats, cohort: pd.DataFrame, path: Path) -> None:
+def require_finite(values: Floats, cohort: pd.DataFrame, path: Path | str) -> None:
     for start in range(0, len(values), CHUNK_ROWS):
         if not (finite := np.isfinite(values[start : start + CHUNK_ROWS]).all(axis=1)).all():
             line = cohort.index[start + finite.argmin()]

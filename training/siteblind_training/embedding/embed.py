@@ -1,8 +1,9 @@
 """From a cohort's table to its features: checks the settings, opens the encoders and runs the `Embedder`."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from siteblind.errors import CohortError, ModelError, ServerError
@@ -11,7 +12,7 @@ from siteblind.model.choices import Colour, Stain
 from siteblind.scoring.open_runner import open_runner
 from siteblind.scoring.runner import RunnerSettings
 from siteblind.types import Progress, ignore_progress
-from siteblind_training.cohort.features import FeatureCard
+from siteblind_training.cohort.features import FeatureCard, Features, open_features
 from siteblind_training.embedding.embedder import Embedder, Filter
 from siteblind_training.embedding.extractor import Extractor
 from siteblind_training.embedding.sources import Sources, list_sources
@@ -72,6 +73,18 @@ def embed_cohort(
         tiling = settings.tiling or checked_tiling(mpp, tile_px, settings.colour, settings.stain)
         embedder = Embedder(extractor, tiling, settings.sample, settings.seed, tile_filter)
         return embedder.run(sources, out, progress, explain)
+
+
+@contextmanager
+def temporary_features(
+    table: Path, runner: RunnerSettings, settings: EmbedSettings, progress: Progress, label: str | None = None
+) -> Iterator[Features]:
+    """Embed a cohort for the length of the block. Any row that fails is an error."""
+    with tempfile.TemporaryDirectory() as folder:
+        if faults := embed_cohort(table, Path(folder), runner, settings, progress=progress)[2]:
+            raise CohortError("{}, line {}: {}".format(table, *min(faults.items())))
+        with open_features(Path(folder, "cohort.csv"), Path(folder), for_training=False, label=label) as features:
+            yield replace(features, table=f"The features of {table}")
 
 
 def _open_filter(settings: FilterSettings, sources: Sources, stack: ExitStack) -> Filter:

@@ -13,7 +13,8 @@ from siteblind.slides.discovery import PICTURE_SUFFIXES, TIFF_SUFFIXES
 from siteblind.slides.identity import slide_stamp
 from siteblind.slides.image_source import ImageSource, open_picture
 from siteblind.slides.slide import is_plausible
-from siteblind_training.cohort.columns import read_cohort, require_one_per_slide
+from siteblind_training.cohort.columns import KNOWN_COLUMNS, plain_column, read_cohort, require_one_per_slide
+from siteblind_training.cohort.table import read_table
 
 LARGEST_PATCH_PX = 1024
 FILES_LOOKED_AT = 9
@@ -43,14 +44,14 @@ class Sources:
     """This is True if each file is one tile, and False if each is a slide to be tiled."""
 
 
-def list_sources(table: Path, mpp: float | None = None) -> Sources:
+def list_sources(table: Path, mpp: float | None = None, label: str | None = None) -> Sources:
     """Read the table and check its files. `mpp` applies to the rows that state no scale."""
-    cohort = read_cohort(table, also_required=["path"], for_training=False)
+    cohort = read_cohort(table, also_required=["path"], for_training=False, label=label)
     paths, masks = (_existing(cohort, column, table) for column in ("path", "mask"))
     scales, scenes = _scales(cohort, mpp, table), _scenes(cohort, table)
     files = [
-        Source(line, paths[line], slide, label, scales.get(line), masks.get(line), scenes.get(line))
-        for line, slide, label in cohort[["slide", "label"]].itertuples()
+        Source(line, paths[line], slide, diagnosis, scales.get(line), masks.get(line), scenes.get(line))
+        for line, slide, diagnosis in cohort[["slide", "label"]].itertuples()
     ]
     sizes = [is_patch for source in files[:FILES_LOOKED_AT] if (is_patch := _is_patch(source.path)) is not None]
     are_patches = 2 * sum(sizes) > len(sizes)
@@ -64,16 +65,18 @@ def list_sources(table: Path, mpp: float | None = None) -> Sources:
     return Sources(table, cohort, files, are_patches)
 
 
-def scoring_tasks(table: Path, options: ScoreOptions) -> list[SlideTask]:
+def scoring_tasks(sources: Sources, options: ScoreOptions) -> list[SlideTask]:
     """List a table's slides for `score`. A row's own site and scale take the place of those in the `options`."""
     if options.mask:
         raise CohortError("With a table, give each slide's mask in a column `mask`.")
-    sources = list_sources(table, options.mpp)
+    cells = read_table(sources.table, ["path"], plain_column, KNOWN_COLUMNS).drop(columns="site", errors="ignore")
     return [
         SlideTask(
-            each.path, replace(options, mpp=each.mpp, mask=each.mask, scene=each.scene, site=site or options.site)
+            each.path,
+            replace(options, mpp=each.mpp, mask=each.mask, scene=each.scene, site=site or options.site),
+            columns=columns,
         )
-        for each, site in zip(sources.files, sources.cohort.site, strict=True)
+        for each, site, columns in zip(sources.files, sources.cohort.site, cells.to_dict("records"), strict=True)
     ]
 
 

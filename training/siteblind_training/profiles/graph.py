@@ -1,7 +1,5 @@
 """Runs a model's graph, and changes its profiles, without PyTorch."""
 
-from pathlib import Path
-
 import numpy as np
 import onnx
 import onnxruntime
@@ -10,7 +8,6 @@ from onnx import numpy_helper
 from siteblind._util.concurrency import usable_cores
 from siteblind.triton import contract
 from siteblind.types import Floats, Integers
-from siteblind_training.model_folder import ADAPTOR_FILE
 from siteblind_training.profiles.profile import Profile, stacked
 
 BATCH_ROWS = 1024
@@ -20,8 +17,8 @@ ERRORS_ONLY = 3
 class GraphOutput:
     """Computes one output of a model's graph, and nothing that only the others need."""
 
-    def __init__(self, folder: Path, output: str) -> None:
-        model = onnx.load(folder / ADAPTOR_FILE, load_external_data=False)
+    def __init__(self, graph: bytes, output: str) -> None:
+        model = onnx.load_from_string(graph)
         self._inputs, options = [each.name for each in model.graph.input], onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = usable_cores(), ERRORS_ONLY
         part = onnx.utils.Extractor(model).extract_model(self._inputs, [output])
@@ -37,9 +34,9 @@ class GraphOutput:
         return np.concatenate(found)
 
 
-def with_profiles(folder: Path, profiles: dict[int, Profile]) -> bytes:
+def with_profiles(graph: bytes, profiles: dict[int, Profile]) -> bytes:
     """Return the model's graph with these profiles under their numbers, and all else exactly as it was."""
-    model = onnx.load(folder / ADAPTOR_FILE, load_external_data=False)
+    model = onnx.load_from_string(graph)
     for name, rows in stacked(list(profiles.values())).items():
         (tensor,) = (each for each in model.graph.initializer if each.name.endswith(name))
         table = numpy_helper.to_array(tensor)

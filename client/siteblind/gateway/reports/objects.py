@@ -35,7 +35,7 @@ def result_objects(
     if "picture" in kinds:
         objects["picture"] = picture(context, heatmap_page(result))
     if "heatmap" in kinds and outline is not None and result.card.classes:
-        objects["heatmap"] = segmentation(context, geometry, tiles)
+        objects["heatmap"] = segmentation(context, result)
     if "report" in kinds:
         objects["report"] = report(context, outline, UNPLACED if outline is None else comment)
     return objects

@@ -7,19 +7,19 @@ from pydicom.sr.codedict import codes
 from siteblind.gateway.reports.context import MAKER, ReportContext, class_code, line
 from siteblind.gateway.reports.placement import in_millimetres
 from siteblind.results.palette import class_colours
-from siteblind.results.result import TileResults
-from siteblind.tiler.job import Geometry
+from siteblind.results.result import ScoredResult
 
 FRAME_PX = 256
 
 
-def segmentation(context: ReportContext, geometry: Geometry, tiles: TileResults) -> hd.seg.Segmentation:
+def segmentation(context: ReportContext, result: ScoredResult) -> hd.seg.Segmentation:
     """Build the segmentation. Where nothing was scored, every class is 0.
 
     If some tiles lie between the lines of the grid, each tile gets four pixels.
     """
+    geometry, tiles = result.record.geometry, result.tiles
     source, size = context.source, np.array([geometry.tile_width, geometry.tile_height], float)
-    grid = geometry.painted(tiles.coords, tiles.probabilities.clip(0, 1).astype(np.float32))[None]
+    grid = geometry.painted(tiles.coords, result.shown.clip(0, 1).astype(np.float32))[None]
     if (tiles.coords % size).any():
         size /= 2
     else:
@@ -33,7 +33,7 @@ def segmentation(context: ReportContext, geometry: Geometry, tiles: TileResults)
         pixel_array=grid,
         segmentation_type="FRACTIONAL",
         fractional_type="PROBABILITY",
-        segment_descriptions=_segments(context),
+        segment_descriptions=_segments(context, "" if tiles.evidence is None else "Influence for "),
         pixel_measures=hd.PixelMeasuresSequence(spacing, measures.get("SliceThickness") or 0.001),
         plane_positions=[hd.PlanePositionSequence("SLIDE", first_centre, (1, 1))],
         tile_pixel_array=True,
@@ -49,18 +49,20 @@ def segmentation(context: ReportContext, geometry: Geometry, tiles: TileResults)
     return context.finished(dataset, "heatmap")
 
 
-def _segments(context: ReportContext) -> list[hd.seg.SegmentDescription]:
+def _segments(context: ReportContext, prefix: str) -> list[hd.seg.SegmentDescription]:
     model, classes = context.record.model, context.record.probabilities or {}
     algorithm = hd.AlgorithmIdentificationSequence(line(model.name), codes.DCM.ArtificialIntelligence, model.id, MAKER)
     return [
         hd.seg.SegmentDescription(
             segment_number=number,
-            segment_label=line(name),
+            segment_label=line(prefix + name),
             segmented_property_category=codes.SCT.Tissue,
             segmented_property_type=class_code("C", name, name),
             algorithm_type="AUTOMATIC",
             algorithm_identification=algorithm,
             display_color=hd.color.CIELabColor.from_rgb(*colour),
         )
-        for number, (name, colour) in enumerate(zip(classes, class_colours(len(classes)), strict=True), 1)
+        for number, (name, colour) in enumerate(
+            zip(classes, class_colours(classes, context.record.positive), strict=True), 1
+        )
     ]

@@ -15,6 +15,7 @@ OUTCOMES = {
     Status.NO_TISSUE: own_code("NO-TISSUE", "No tissue found"),
     Status.FAILED: own_code("FAILED", "Could not be scored"),
 }
+CALLS = {"positive": codes.SCT.Positive, "negative": codes.SCT.Negative, None: own_code("NO-CALL", "No call")}
 PROFILE = own_code("PROFILE", "Hospital profile")
 NOTICE, CAUSE = own_code("NOTICE", "Notice of the model"), own_code("CAUSE", "Cause of failure")
 NO_UNITS, SQUARE_MM = codes.UCUM.NoUnits, codes.UCUM.SquareMillimeter
@@ -39,6 +40,11 @@ def _findings(context: ReportContext, comment: str | None) -> sr.MeasurementsAnd
     evaluations = [sr.QualitativeEvaluation(OUTCOME, OUTCOMES[record.status])]
     if record.unfamiliar is not None:
         evaluations.append(sr.QualitativeEvaluation(UNFAMILIAR, codes.SCT.Yes if record.unfamiliar else codes.SCT.No))
+    if record.threshold is not None:
+        call = CALLS[record.call]
+        evaluations.append(
+            sr.QualitativeEvaluation(class_code("L", str(record.positive), f"Call for {record.positive}"), call)
+        )
     parameters = [f"encoder {record.model.encoder}", f"engine {record.provenance.engine}"]
     group = sr.MeasurementsAndQualitativeEvaluations(
         sr.TrackingIdentifier(context.uid("slide"), "Whole slide"),
@@ -58,8 +64,16 @@ def _measurements(record: SlideRecord) -> list[sr.Measurement]:
     if not isinstance(record, ScoredRecord):
         return []
     scores, areas = record.probabilities.items(), (record.area_mm2 or {}).items()
+    kind, optional = (
+        record.score_kind.capitalize(),
+        [
+            (own_code("THRESHOLD", "Threshold of the call"), record.threshold, NO_UNITS),
+            (own_code("FOCUS", f"Largest focus of {record.positive}"), record.largest_focus_mm, codes.UCUM.Millimeter),
+        ],
+    )
     return [
-        *(sr.Measurement(class_code("P", name, f"Probability of {name}"), value, NO_UNITS) for name, value in scores),
+        *(sr.Measurement(class_code("P", name, f"{kind} of {name}"), value, NO_UNITS) for name, value in scores),
+        *(sr.Measurement(name, value, unit) for name, value, unit in optional if value is not None),
         *(sr.Measurement(class_code("A", name, f"Area of {name}"), value, SQUARE_MM) for name, value in areas),
         sr.Measurement(own_code("TILES", "Tiles scored"), record.tiles, NO_UNITS),
         sr.Measurement(own_code("TISSUE", "Share of the tissue scored"), record.tissue_scored or 0, NO_UNITS),

@@ -1,0 +1,1 @@
+"""Measures a trained model on labelled slides that it has never seen."""
