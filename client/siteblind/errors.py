@@ -42,6 +42,10 @@ class FilteredError(SlideError):
         self.dropped = dropped or {}
 
 
+class StainError(SlideError):
+    """The slide clearly has another stain than the model is for."""
+
+
 class SeveralScenesError(SlideError):
     """The file holds `count` scans, each of which is a slide of its own."""
 

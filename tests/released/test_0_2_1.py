@@ -17,6 +17,8 @@ import pydicom
 import pytest
 
 from siteblind._util.files import short_digest
+from siteblind.gateway.jobs.queue import JobQueue
+from siteblind.gateway.jobs.state import State
 from siteblind.results.folder import ResultFolder
 from siteblind.scoring.scorer import Scorer
 from siteblind.slides.identity import slide_ids
@@ -125,9 +127,18 @@ def stored_state(folder):
     return folder / "state"
 
 
-def test_the_audit_trail_is_unchanged(tmp_path):
+def test_the_audit_trail_only_gains_columns(tmp_path):
     run("jobs", "audit", "--state", stored_state(tmp_path), "--out", tmp_path / "audit.csv")
-    assert (tmp_path / "audit.csv").read_text() == (STORED / "gateway-audit.csv").read_text()
+    expected = (STORED / "gateway-audit.csv").read_text().splitlines()
+    assert [line.rsplit(",", 2)[0] for line in (tmp_path / "audit.csv").read_text().splitlines()] == expected
+
+
+def test_the_uids_of_a_stored_report_are_known_so_that_a_later_one_can_name_it(tmp_path):
+    state = stored_state(tmp_path)
+    report = pydicom.dcmread(state / "outbox/1.2.3-1.report.dcm")
+    with closing(JobQueue(State(state))) as jobs:
+        sent = jobs.get("1.2.3-1").sent
+    assert (sent.series, sent.instance) == (report.SeriesInstanceUID, report.SOPInstanceUID)
 
 
 def test_the_gateway_finishes_every_stored_job_once_under_the_same_uids(server, tmp_path):
@@ -150,4 +161,4 @@ def test_the_gateway_finishes_every_stored_job_once_under_the_same_uids(server, 
     assert (len(found), set(found)) == (3, undelivered)
     assert [(job.state, job.outcome.tiles) for job in jobs] == [("delivered", 6)] * 5
     assert gateway.log.read_text().count("Job 1.2.3-1: delivered") == 1
-    assert retried.outcome.objects["report"] == before["1.2.2"]["report"]
+    assert retried.outcome.sent.replaces.instance == before["1.2.2"]["report"]

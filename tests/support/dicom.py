@@ -1,12 +1,15 @@
 """Generated DICOM whole-slide images."""
 
+import subprocess
+
 import highdicom as hd
 import imagecodecs
 import numpy as np
-from pydicom import Dataset, uid
+from pydicom import Dataset, dcmread, uid
 from pydicom.dataset import FileMetaDataset
 from pydicom.encaps import encapsulate
 
+from tests.support.programs import need_program
 from tests.support.slides import STARTER_MPP, ycbcr
 
 TILE = 128
@@ -191,3 +194,35 @@ def content(report):
             found[name] = item.ConceptCodeSequence[0].CodeMeaning if item.ValueType == "CODE" else item.get("TextValue")
         found |= content(item)
     return found
+
+
+def errors_in(file):
+    need_program("dciodvfy")
+    lines = subprocess.run(["dciodvfy", file], capture_output=True, text=True, errors="replace").stderr.splitlines()
+    assert lines, "dciodvfy names the kind of object that it checked"
+    return [line for line in lines if line.startswith(("Error", "Abort"))]
+
+
+def predecessor(report):
+    """The study, series and instance of the report that this one replaces."""
+    for study in report.get("PredecessorDocumentsSequence", ()):
+        (series,) = study.ReferencedSeriesSequence
+        return (
+            study.StudyInstanceUID,
+            series.SeriesInstanceUID,
+            series.ReferencedSOPSequence[0].ReferencedSOPInstanceUID,
+        )
+    return None
+
+
+def current(reports):
+    replaced = {found[2] for found in map(predecessor, reports) if found}
+    return [each for each in reports if each.SOPInstanceUID not in replaced]
+
+
+def corrected(files, **changes):
+    """Rewrites the files with other details, under the same UIDs."""
+    for file in files:
+        (dataset := dcmread(file)).update(changes)
+        dataset.save_as(file)
+    return files

@@ -91,15 +91,15 @@ class Triton(Service):
 
 
 class Orthanc(Service):
-    def __init__(self, folder, **settings):
+    def __init__(self, folder, title="PACS", gateway_port=None, **settings):
         program = shutil.which("Orthanc", path=f"{os.environ['PATH']}:/usr/sbin")
         need(program and DICOMWEB_PLUGIN.exists(), "orthanc and orthanc-dicomweb")
-        port, self.dicom_port, self.gateway_port = free_port(), free_port(), free_port()
+        port, self.dicom_port, self.gateway_port = free_port(), free_port(), gateway_port or free_port()
         config = {
             **dict.fromkeys(["StorageDirectory", "IndexDirectory"], str(folder / "orthanc")),
             "HttpPort": port,
             "DicomPort": self.dicom_port,
-            "DicomAet": "PACS",
+            "DicomAet": title,
             "RemoteAccessAllowed": False,
             "AuthenticationEnabled": True,
             "RegisteredUsers": dict([LOGIN]),
@@ -111,8 +111,8 @@ class Orthanc(Service):
             **settings,
         }
         (folder / "orthanc.json").write_text(json.dumps(config))
-        super().__init__([program, folder / "orthanc.json"], port, folder / "orthanc.log")
-        self.url, self.peer = f"http://127.0.0.1:{port}", f"PACS@127.0.0.1:{self.dicom_port}"
+        super().__init__([program, "--verbose", folder / "orthanc.json"], port, folder / "orthanc.log")
+        self.url, self.peer = f"http://127.0.0.1:{port}", f"{title}@127.0.0.1:{self.dicom_port}"
 
     def call(self, method, path, **options):
         reply = HTTP.request(method, self.url + path, auth=LOGIN, timeout=60, **options)

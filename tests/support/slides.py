@@ -28,6 +28,14 @@ def tissue(columns, rows, size=256, seed=0):
     return mosaic(synthetic_tiles(size, columns * rows, seed), columns)
 
 
+def restained(pixels, haematoxylin=1.0, eosin=1.0, dab=0.0):
+    """Scales each stain by colour deconvolution. DAB goes where the haematoxylin is."""
+    stains = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
+    own, red, rest = np.moveaxis(-np.log(pixels.clip(1) / GLASS) @ np.linalg.inv(stains), -1, 0)
+    amounts = np.stack([haematoxylin * own, eosin * red, min(eosin, 1) * rest + dab * own], axis=-1)
+    return (GLASS * np.exp(-(amounts @ stains).clip(0))).astype(np.uint8)
+
+
 def write_svs(path, pixels, mpp=STARTER_MPP, downsamples=(1,), compression="deflate", more="", **options):
     description = f"Aperio Image Library v12\nGenerated{more}" + (f"|MPP = {mpp}" if mpp else "")
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,25 +1,30 @@
 """Reading from Orthanc by DICOMweb, and the manners of other servers."""
 
+import base64
 import json
+import pickle
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
 import pydicom
 import pytest
+from pydicom.encaps import generate_frames
 
 from siteblind.errors import PacsError, PacsOutageError
 from siteblind.gateway.config import Pacs
 from siteblind.gateway.intake.poller import slide_series
 from siteblind.gateway.reports.delivery import deliver
+from siteblind.gateway.reports.objects import result_objects
 from siteblind.model.card import Tiling
 from siteblind.slides.dicom.location import WebSeries
 from siteblind.slides.dicom.web_client import DicomWeb
 from siteblind.slides.slide import open_slide
 from siteblind.slides.source import resample
-from tests.support.dicom import CODECS, SRGB, write_dicom
+from tests.support.dicom import CODECS, SRGB, errors_in, write_dicom
+from tests.support.results import made_up_result
 from tests.support.services import LOGIN, Orthanc
 from tests.support.slides import STARTER_MPP, glass, tiled, tissue
 
@@ -94,7 +99,7 @@ def answering(answer):
             self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
 
         def do_POST(self):
-            self.rfile.read(int(self.headers["Content-Length"]))
+            self.body = self.rfile.read(int(self.headers["Content-Length"]))
             self.do_GET()
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
@@ -132,7 +137,7 @@ def test_a_list_of_frames_too_long_for_a_proxy_is_halved_and_stays_so():
         return (414, []) if len(numbers) > 40 else (200, f"{parts}\r\n--cut--".encode())
 
     with answering(answer) as url:
-        frames = DicomWeb(url).frames("1", "2", "3", list(range(1, 101)), pydicom.uid.JPEGBaseline8Bit)
+        frames = DicomWeb(url).frames("1", "2", "3", list(range(1, 101)))
     assert (list(map(int, frames)), lengths) == (list(range(1, 101)), [100, 50, 25, 25, 25, 25])
 
 
@@ -145,14 +150,21 @@ def refusal(reason):
     [
         ((302, b"<html>"), PacsOutageError),
         ((200, b"<html>"), PacsError),
-        ((200, {}), PacsError),
+        ((200, {}), PacsOutageError),
         ((202, refusal(0x0122)), PacsError),
         ((409, refusal(0xA700)), PacsOutageError),
+        ((409, refusal(0xB00F)), PacsError),
+        ((409, refusal(0xB00E)), PacsError),
+        ((200, {"00081199": {"Value": [{"00081155": {"Value": ["1.2.999"]}}]}}), PacsOutageError),
+        ((424, {}), PacsOutageError),
     ],
 )
 def test_an_object_counts_as_stored_only_if_the_pacs_says_so(tmp_path, reply, error):
     dataset = pydicom.dcmread(*write_dicom(tmp_path, glass(9, 9)))
-    with answering(lambda request: reply) as url, pytest.raises(PacsError) as caught:
+    with (
+        answering(lambda request: reply if request.command == "POST" else (200, [])) as url,
+        pytest.raises(PacsError) as caught,
+    ):
         deliver([dataset], Pacs(url=url), "SITEBLIND")
     assert caught.type is error
 
@@ -162,3 +174,97 @@ def test_an_error_repeats_nothing_that_the_pacs_said(status, is_outage):
     with answering(lambda request: (status, "Doe^Jane")) as url, pytest.raises(PacsError, match=str(status)) as caught:
         list(slide_series(DicomWeb(url), {}))
     assert (isinstance(caught.value, PacsOutageError), "Doe" in str(caught.value)) == (is_outage, False)
+
+
+def test_an_object_that_an_earlier_try_stored_counts_once_a_search_finds_it(tmp_path):
+    dataset, asked = pydicom.dcmread(*write_dicom(tmp_path, glass(9, 9))), []
+
+    def answer(request):
+        asked.append(request.command)
+        found = [{"00080018": {"Value": [dataset.SOPInstanceUID]}}]
+        return (409, refusal(0xB00E)) if request.command == "POST" else (200, found)
+
+    with answering(answer) as url:
+        deliver([dataset], Pacs(url=url), "SITEBLIND")
+    assert asked == ["POST", "GET"]
+
+
+@pytest.mark.parametrize(
+    ("number", "encoding", "name", "description", "kept"),
+    [
+        (
+            1,
+            "ISO_IR 144",
+            "Константинопольский^Александр^Владимирович",
+            "Гистологическое исследование биоптата молочной железы",
+            53,
+        ),
+        (2, "ISO_IR 192", "山田^太郎", "病理" * 20, 21),
+        (3, "ISO_IR 101", "Żółć^Łukasz", "Wycinek", 7),
+    ],
+)
+def test_names_in_any_script_survive_dicomweb(stored, tmp_path, number, encoding, name, description, kept):
+    about = {"SpecificCharacterSet": encoding, "PatientName": name, "StudyDescription": description}
+    (file,) = write_dicom(
+        tmp_path, glass(1000, 500), mpp=(0.5, 0.5), series=f"1.6.{number}", PatientID=str(number), **about
+    )
+    for header in (stored([file]).headers[0], pydicom.dcmread(file, stop_before_pixels=True)):
+        for dataset in result_objects(header, made_up_result(), {"report", "heatmap", "picture"})[1].values():
+            dataset.save_as(tmp_path / "object.dcm", enforce_file_format=True)
+            written = pydicom.dcmread(tmp_path / "object.dcm")
+            assert (written.PatientName, written.StudyDescription) == (name, description[:kept])
+            assert errors_in(tmp_path / "object.dcm") == []
+
+
+@pytest.mark.parametrize("codec", ["jpeg", "htj2k"])
+def test_an_archive_as_azures_statement_describes_it(tmp_path, codec):
+    """Frames come only as octet streams, and the metadata has no binary values."""
+    dataset = pydicom.dcmread(file := write_dicom(tmp_path, tissue(3, 2), codec)[0])
+    frames, metadata = list(generate_frames(dataset.PixelData, number_of_frames=24)), dataset.to_json_dict()
+    del metadata["7FE00010"], metadata["00480105"]["Value"][0]["00282000"]
+
+    def answer(request):
+        if request.path.endswith("/metadata"):
+            return 200, [metadata]
+        kind = "octet-stream" if "/frames/" in request.path else "dicom"
+        if request.headers["Accept"] != f'multipart/related; type="application/{kind}"; transfer-syntax=*':
+            return 406, []
+        numbers = request.path.rpartition("/frames/")[2].split(",")
+        parts = [file.read_bytes()] if kind == "dicom" else [frames[int(number) - 1] for number in numbers]
+        start = f"\r\n--cut\r\nContent-Type: application/{kind}; transfer-syntax={CODECS[codec][0]}\r\n\r\n".encode()
+        return 200, b"".join(start + part for part in parts) + b"\r\n--cut--"
+
+    with answering(answer) as url:
+        series = WebSeries("1.2.3", "1.2.3.2", pacs := DicomWeb(url), tuple(pacs.headers("1.2.3.2", "1.2.3")))
+        assert np.array_equal(*(list(tiled(each)[1].values()) for each in (series, file)))
+        with open_slide(series) as slide:
+            assert slide.source.icc_profile() == SRGB
+
+
+def test_an_oauth_token_is_kept_until_it_expires_or_is_refused(monkeypatch):
+    issued, used, lifetimes = [], [], iter([1, 3600, 3600])
+
+    def authority(request):
+        if request.headers["Authorization"] != f"Basic {base64.b64encode(b'gateway:secret').decode()}":
+            return 401, {"error": "invalid_client"}
+        issued.append(parse_qs(request.body.decode()))
+        return 200, {"access_token": f"t{len(issued)}", "token_type": "Bearer", "expires_in": next(lifetimes)}
+
+    def archive(request):
+        used.append(request.headers["Authorization"])
+        return (401 if len(used) == 4 else 200), []
+
+    with answering(authority) as token_url, answering(archive) as url:
+        pacs = Pacs(
+            url=url, oauth={"token_url": token_url, "client_id": "gateway", "client_secret_env": "S", "scope": "dicom"}
+        )
+        monkeypatch.setenv("S", "secret")
+        for number in range(5):
+            with pytest.raises(PacsOutageError) if number == 3 else nullcontext():
+                list(slide_series(pickle.loads(pickle.dumps(pacs.web())), {}))
+        assert "secret" not in repr(pacs.web())
+        monkeypatch.setenv("S", "wrong")
+        with pytest.raises(PacsOutageError, match="refused the client"):
+            list(slide_series(pacs.web(), {}))
+    assert used == [f"Bearer t{number}" for number in (1, 2, 2, 2, 3)]
+    assert issued[0] == {"grant_type": ["client_credentials"], "scope": ["dicom"]}

@@ -3,16 +3,17 @@
 import re
 import signal
 
-from tests.support.dicom import content, write_dicom
+from tests.support.dicom import PATIENT, content, current, errors_in, write_dicom
 from tests.support.fault_run import fault_run
 from tests.support.programs import free_port, run, wait_until
 from tests.support.services import Gateway, Orthanc, Triton, postgresql, storescu
 from tests.support.slides import tissue
 
 
-def test_a_short_fault_run_ends_with_one_report_for_each_slide(idle, tmp_path):
-    reports, faults = fault_run(tmp_path, idle, 8, pause_s=0.7)
-    assert [[content(report)["Tiles scored"] for report in own] for own in reports.values()] == [[12]] * 8
+def test_a_short_fault_run_ends_with_one_current_report_for_each_slide(idle, tmp_path):
+    reports, faults = fault_run(tmp_path, idle, 9, pause_s=0.7)
+    said = [[(each.PatientID, content(each)["Tiles scored"]) for each in current(own)] for own in reports.values()]
+    assert said == [[(PATIENT["PatientID"], 12)]] * 9
     assert faults["Gateway"] >= 1
     assert faults.total() >= 2
 
@@ -32,13 +33,18 @@ def test_a_slide_is_set_aside_after_repeated_crashes_and_can_be_retried(idle, tm
                 gateway.kill()
                 gateway.start()
             assert "stopped again and again" in gateway.finished("1.2.60").problem
+            wait_until(lambda: orthanc.find("1.2.60", "SR"))
+            (notice,) = orthanc.find("1.2.60", "SR")
+            notice.save_as(tmp_path / "notice.dcm")
+            assert (content(notice)["Outcome"], errors_in(tmp_path / "notice.dcm")) == ("Set aside without a score", [])
             server.resume()
-            assert (len(gateway.held()), orthanc.find("1.2.60", "SR")) == (1, [])
+            assert len(gateway.held()) == 1
             orthanc.kill(signal.SIGTERM)
             run("jobs", "retry", "1.2.60", "--state", gateway.state)
             wait_until(lambda: "Cannot reach PACS" in (gateway.jobs("1.2.60")[-1].problem or ""), 30)
             orthanc.start()
             assert gateway.finished("1.2.60", 2).outcome.status == "scored"
+            assert [content(each)["Outcome"] for each in current(orthanc.find("1.2.60", "SR"))] == ["Scored"]
 
 
 def test_workers_share_postgresql_and_take_over_a_lost_ones_job(idle_server, tmp_path):

@@ -2,23 +2,25 @@
 
 import csv
 import json
-import shutil
 import socket
 import subprocess
+import sys
 
 import h5py
 import numpy as np
 import pydicom
 import pytest
 import tifffile
+from pydicom import uid
+from pynetdicom import AE, build_context
 
 from siteblind import Scorer
 from siteblind.slides.source import resample
-from tests.support.dicom import PATIENT, content, specimen, write_dicom
+from tests.support.dicom import PATIENT, content, corrected, current, specimen, write_dicom
 from tests.support.idle_model import idle_repository
 from tests.support.programs import ROOT, free_port, need_program, run, wait_until
 from tests.support.services import Gateway, Orthanc, Service, Triton, dcmtk, metric, storescu
-from tests.support.slides import STARTER_MPP, glass, tissue
+from tests.support.slides import STARTER_MPP, glass, restained, tissue
 
 PIXELS = tissue(3, 2)
 
@@ -75,7 +77,47 @@ def test_a_slide_that_orthanc_forwards_gets_its_results_in_the_same_study(gatewa
     run("jobs", "audit", "--state", gateway.state, "--out", tmp_path / "audit.csv")
     rows = {row["series"]: row for row in csv.DictReader((tmp_path / "audit.csv").open())}
     assert (rows["1.2.10"]["report"], rows["1.2.10"]["model_id"]) == (uids["report"], expected.record.model.id)
-    assert "send it again" in run("jobs", "retry", "1.2.10", "--state", gateway.state, check=False).stderr
+    wait_until(lambda: not metric(gateway.metrics_port, "siteblind_uncommitted_objects"))
+    assert "storage commitment" in orthanc.log.read_text().lower()
+    run("jobs", "retry", "1.2.10", "--state", gateway.state)
+    assert gateway.finished("1.2.10", 2).outcome.tiles == 6
+    assert len(current(orthanc.find("1.2.10", "SR"))) == 1
+
+
+def test_a_corrected_patient_gets_new_objects_that_name_the_report_that_they_replace(gateway, orthanc, tmp_path):
+    files, uids = level(tmp_path, "1.2.24"), []
+    for count, patient in enumerate(("WRONG", "RIGHT", "WRONG"), 1):
+        gateway.send(corrected(files, PatientID=patient))
+        uids.append(gateway.finished("1.2.24", count).outcome.objects["report"])
+        (report,) = current(orthanc.find("1.2.24", "SR"))
+        assert (report.PatientID, report.SOPInstanceUID) == (patient, uids[-1])
+    assert sorted(each.PatientID for each in orthanc.find("1.2.24", "SEG")) == ["RIGHT", "WRONG", "WRONG"]
+    run("jobs", "audit", "--state", gateway.state, "--out", tmp_path / "audit.csv")
+    rows = [row for row in csv.DictReader((tmp_path / "audit.csv").open()) if row["series"] == "1.2.24"]
+    assert [(row["report"], row["replaces"]) for row in rows[::-1]] == list(zip(uids, ["", *uids], strict=False))
+
+
+def test_another_stain_by_header_or_by_pixels_is_skipped_with_that_cause(gateway, orthanc, tmp_path):
+    named = level(tmp_path, "1.2.25", SpecimenDescriptionSequence=[specimen(("1", "Anti-CD20 antibody"))])
+    gateway.send(
+        [*named, *write_dicom(tmp_path, restained(PIXELS, eosin=0, dab=0.5), series="1.2.26")], sender="SCANNER"
+    )
+    for series, cause in (("1.2.25", "header names a stain other"), ("1.2.26", "colours of a stain other")):
+        job = gateway.finished(series)
+        assert (job.state, cause in job.outcome.error, orthanc.find(series, "SR")) == ("skipped", True, [])
+
+
+def test_each_presentation_context_gets_its_own_first_encoding(gateway, orthanc):
+    orders = [
+        [uid.JPEG2000, uid.JPEGBaseline8Bit],
+        [uid.JPEGBaseline8Bit, uid.JPEG2000],
+        [uid.MPEG2MPML, uid.RLELossless],
+    ]
+    contexts = [build_context(uid.VLWholeSlideMicroscopyImageStorage, order) for order in orders]
+    association = AE("PACS").associate("127.0.0.1", orthanc.gateway_port, contexts, "SITEBLIND")
+    accepted = [context.transfer_syntax[0] for context in association.accepted_contexts]
+    association.release()
+    assert accepted == [uid.JPEG2000, uid.JPEGBaseline8Bit, uid.RLELossless]
 
 
 def test_only_known_senders_are_answered(gateway, orthanc, tmp_path):
@@ -189,7 +231,7 @@ def test_a_second_gateway_on_the_same_folder_is_refused(gateway):
     assert "is running" in run(*gateway.command[1:], check=False, env=gateway.environment).stderr
 
 
-def test_polling_finds_new_slides_and_scores_them_again_only_for_a_new_model(idle, tmp_path):
+def test_polling_finds_new_slides_and_scores_them_again_only_for_a_correction_or_a_backfill(idle, tmp_path):
     with Orthanc(tmp_path) as orthanc, Triton(idle, tmp_path) as triton:
         settings = {"pacs": {"main": orthanc.web_settings(poll_s=0.3)}, "models": {"skin": {"servers": triton.address}}}
         with Gateway(tmp_path, settings) as gateway:
@@ -205,7 +247,18 @@ def test_polling_finds_new_slides_and_scores_them_again_only_for_a_new_model(idl
             assert gateway.get("/readyz/intake").ok
             triton.command[2] = str(idle_repository(tmp_path / "second", name="second"))
             triton.start()
-            assert gateway.finished("1.2.30", 2).outcome.model_name == "second"
+            series = orthanc.put(files := level(tmp_path, "1.2.32"))
+            assert gateway.finished("1.2.32").outcome.model_name == "second"
+            orthanc.call("DELETE", f"/series/{series}")
+            orthanc.put(corrected(files, PatientID="RIGHT"))
+            gateway.finished("1.2.32", 2)
+            assert [each.PatientID for each in current(orthanc.find("1.2.32", "SR"))] == ["RIGHT"]
+            assert "current one: 2. Add --yes" in run("jobs", "backfill", "--state", gateway.state).stdout
+            assert len(gateway.jobs("1.2.30")) == 1
+            run("jobs", "backfill", "--yes", "--state", gateway.state)
+            second = gateway.finished("1.2.30", 2).outcome
+            assert [each.SOPInstanceUID for each in current(orthanc.find("1.2.30", "SR"))] == [second.objects["report"]]
+            assert second.objects["report"] in run("jobs", "--model", second.model_id, "--state", gateway.state).stdout
             orthanc.kill()
             wait_until(lambda: not gateway.get("/readyz").json()["polling main"])
 
@@ -267,13 +320,38 @@ PresentationContexts = Narrow
 """
 
 
-def test_a_full_disk_refuses_with_the_proper_status_and_old_files_are_removed(orthanc, idle_server, tmp_path):
-    port, free_gb = free_port(), shutil.disk_usage(tmp_path).free / 1e9
+def test_an_instance_that_would_fill_the_disk_is_refused_and_leaves_room_at_once(orthanc, idle_server, tmp_path):
+    (large,) = write_dicom(tmp_path, np.zeros((8192, 8192, 3), np.uint8), series="1.2.50")
     (old := tmp_path / "state/results/old.h5").parent.mkdir(parents=True)
     old.touch()
-    settings = {"intake": {"min_free_gb": free_gb + 100}, "retention": {"results_days": 0}}
-    options = ["--dicom-port", port, "--send-to", orthanc.peer, "--server", idle_server.address]
-    with Gateway(tmp_path, settings, *options) as gateway:
-        assert "Refused: OutOfResources" in storescu(port, level(tmp_path, "1.2.50"), "-xy").stderr
-        assert (gateway.get("/readyz").json()["disk"], gateway.held()) == (False, [])
-        wait_until(lambda: not old.exists() and not list(gateway.state.glob("incoming/*/*")))
+    options = ["--dicom-port", (port := free_port()), "--send-to", orthanc.peer, "--server", idle_server.address]
+    gateway = Gateway(tmp_path, {"retention": {"results_days": 0}}, *options)
+    gateway.command[:1] = [sys.executable, "-c", ON_A_SMALL_DISK]
+    with gateway:
+        wait_until(lambda: not old.exists())
+        assert "Refused: OutOfResources" in storescu(port, [large]).stderr
+        assert (list(gateway.state.glob("incoming/*/*")), gateway.held()) == ([], [])
+        assert storescu(port, level(tmp_path, "1.2.51"), "-xy").returncode == 0
+        assert gateway.finished("1.2.51").state == "delivered"
+        (gateway.state / "filler").write_bytes(bytes(50_000_000))
+        assert "Refused: OutOfResources" in storescu(port, level(tmp_path, "1.2.52"), "-xy").stderr
+        assert gateway.get("/readyz").json()["disk"] is False
+
+
+ON_A_SMALL_DISK = """
+import contextlib, os
+from siteblind.cli.app import main
+from siteblind.gateway.jobs.state import State
+
+def free_bytes(state):
+    used = 0
+    for file in state.folder.rglob("*"):
+        with contextlib.suppress(OSError):
+            used += file.stat().st_size
+    if used > 60_000_000:
+        os._exit(3)
+    return max(0, 50_000_000 - used)
+
+State.free_bytes = free_bytes
+main()
+"""

@@ -45,6 +45,7 @@ class SiteBlind(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: igno
         *,
         positive: Any = None,
         sensitivity: float | None = None,
+        stain: str | None = None,
         method: str = "blind",
         width: int | None = None,
         steps: int | None = None,
@@ -57,7 +58,7 @@ class SiteBlind(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: igno
         tile_px: int | None = None,
         tile_mpp: float | None = None,
     ) -> None:
-        self.positive, self.sensitivity = positive, sensitivity
+        self.positive, self.sensitivity, self.stain = positive, sensitivity, stain
         self.method, self.width, self.steps, self.seed = method, width, steps, seed
         self.name, self.notice, self.licence = name, notice, licence
         self.encoder, self.weights, self.tile_px, self.tile_mpp = encoder, weights, tile_px, tile_mpp
@@ -68,7 +69,7 @@ class SiteBlind(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: igno
         card = (model := Model.read(Path(folder))).card
         sensitivity = card.operating_point.sensitivity if card.operating_point else None
         about = {"name": card.name, "notice": card.notice, "licence": card.licence, "positive": card.positive}
-        loaded: Self = cls(sensitivity=sensitivity, method=card.training.method).set_params(**about)
+        loaded: Self = cls(sensitivity=sensitivity, stain=card.stain, method=card.training.method).set_params(**about)
         return loaded._holding(model)
 
     def save(self, folder: Path | str) -> None:

@@ -21,6 +21,8 @@ from siteblind.model.card import (
     TrainingCard,
     checked_tiling,
 )
+from siteblind.model.choices import H_AND_E
+from siteblind.slides.dicom.stains import NAMES_EOSIN
 from siteblind.triton import contract
 from siteblind.types import Floats, Progress
 from siteblind_training.adaptor.blind import BlindAdaptor, BlindSettings, fit_general_path, fit_head
@@ -71,6 +73,7 @@ class ModelDescription:
     licence: str | None
     positive: str | None
     sensitivity: float | None
+    stain: str | None
     encoder: str | None
     """This and the following are for features that do not say how they were made."""
     weights: Path | None
@@ -115,6 +118,7 @@ def train_model(
         signature_width=widths.get(contract.SIGNATURE),
         prior_sha256=sha256(trained.prior) if trained.prior else None,
         patients_sha256=sha256(patients),
+        stain=_stain(about.stain or (features.card.stain if features.card else None) or H_AND_E),
         positive=None if question.positive is None else rows.classes[question.positive],
         unplaced_pooling=head.unplaced if head else None,
         operating_point=head.operating_point(question) if head else None,
@@ -137,6 +141,10 @@ def _encoder_and_tiling(features: Features, about: ModelDescription) -> tuple[En
             f"The features are {width} wide, but {encoder.name} gives {encoder.width}; name the encoder that made them."
         )
     return encoder, tiling
+
+
+def _stain(name: str) -> str:
+    return H_AND_E if NAMES_EOSIN.search(name.casefold()) else name.strip()
 
 
 def _train_paper(rows: Rows, settings: PaperSettings, question: Question, progress: Progress) -> Trained:

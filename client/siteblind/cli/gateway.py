@@ -1,14 +1,18 @@
 """`siteblind gateway`."""
 
 import os
+import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
 from siteblind.cli._options import Servers
-from siteblind.cli._terminal import show_log
+from siteblind.cli._terminal import show_log, with_flags
 from siteblind.errors import SiteblindError
+
+if TYPE_CHECKING:
+    from siteblind.gateway.config import Config
 
 NO_SERVERS = Servers()
 
@@ -25,6 +29,7 @@ def gateway(
     host: str | None = None,
     insecure: bool = False,
     metrics_port: int | None = None,
+    check: bool = False,
 ) -> None:
     """Score the slides of a PACS and send the results back, until stopped.
 
@@ -38,6 +43,7 @@ def gateway(
         host: Address on which to receive slides; by default loopback.
         insecure: Allow unencrypted DICOM beyond loopback.
         metrics_port: Port for /metrics, /healthz and /readyz; by default 8003.
+        check: Only try every link in the settings and say what is wrong with each. Nothing is changed.
     """
     from siteblind.gateway.config import DEFAULT_MODEL, checked_config, read_settings
     from siteblind.gateway.service import run_gateway
@@ -56,8 +62,21 @@ def gateway(
         settings["models"] = {
             DEFAULT_MODEL: {"servers": servers.server, "tls": tls, "folder": model and model.absolute()}
         }
+    if check:
+        sys.exit(_check(checked_config(settings, config)))
     show_log(with_time=True)
     os._exit(run_gateway(checked_config(settings, config), OwnTriton))
+
+
+def _check(config: "Config") -> int:
+    from siteblind.gateway.check import check_links
+    from siteblind_deploy.server.own_triton import servable_card
+
+    faults = 0
+    for link, works, finding in check_links(config, servable_card):
+        print(f"{'ok' if works else 'FAILED':6} {link}: {with_flags(finding)}", flush=True)
+        faults += not works
+    return int(faults > 0)
 
 
 def _override(settings: dict[str, Any], values: dict[str, object], *tables: str) -> None:

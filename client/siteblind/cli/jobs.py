@@ -1,6 +1,7 @@
 """`siteblind jobs` and its subcommands."""
 
 import json
+from datetime import date
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -22,20 +23,25 @@ LISTED = [str(status) for status in dict.fromkeys([*JobState, *Status]) if statu
 @app.default
 @app.command(name="list")
 def list_jobs(
-    *, state: StateFolder, status: Annotated[str | None, Parameter(choices=LISTED)] = None, limit: NonNegative = 50
+    *,
+    state: StateFolder,
+    status: Annotated[str | None, Parameter(choices=LISTED)] = None,
+    model: str | None = None,
+    limit: NonNegative = 50,
 ) -> None:
     """List jobs, the newest first.
 
     Args:
         status: Only jobs with this status.
+        model: Only jobs that were scored by the model of this id or name, each with its report's UID.
         limit: At most this many; 0 for all.
     """
     from siteblind.gateway.jobs import admin
 
-    rows = list(islice(admin.list_jobs(state, status), limit or None))
-    print(f"{'created':25} {'status':10} {'site':16} {'job':68} cause")
+    rows = list(islice(admin.list_jobs(state, status, model), limit or None))
+    print(f"{'created':25} {'status':10} {'site':16} {'job':68} {'report' if model else 'cause'}")
     for row in rows:
-        cause = with_flags(str(row["error"] or ""))
+        cause = with_flags(str(row["report" if model else "error"] or ""))
         print(f"{row['created']:25} {row['status']:10} {row['site']:16} {row['job']:68} {cause}".rstrip())
 
 
@@ -61,16 +67,33 @@ def retry(job: JobName, /, *, state: StateFolder, lost: bool = False) -> None:
 
 @app.command
 def add(study: str, series: str, /, *, state: StateFolder, pacs: str = "") -> None:
-    """Score a series that a PACS holds, by DICOMweb.
+    """Fetch and score a series that a PACS holds.
 
     Args:
         study: Study Instance UID.
         series: Series Instance UID.
-        pacs: Its name in the config, if several have a URL.
+        pacs: Its name in the config, if there are several.
     """
     from siteblind.gateway.jobs.admin import add_job
 
     print(add_job(state, study, series, pacs))
+
+
+@app.command
+def backfill(*, state: StateFolder, since: date | None = None, yes: bool = False) -> None:
+    """Count the slides whose score is from an earlier model and, with --yes, score and report them again.
+
+    Args:
+        since: Only slides that were last scored on this day (YYYY-MM-DD) or later.
+        yes: Do it. If this is stopped, running it again goes on with the rest.
+    """
+    from siteblind.gateway.jobs import admin
+
+    outdated = admin.outdated_jobs(state, since)
+    advice = "" if yes or not outdated else " Add --yes to fetch each again and send it a new report."
+    print(f"Slides with a score from another model than the current one: {len(outdated):,}.{advice}", flush=True)
+    for answer in admin.backfill(state, outdated if yes else []):
+        print(with_flags(answer), flush=True)
 
 
 @app.command

@@ -22,6 +22,7 @@ def train(
     label: Label = None,
     positive: str | None = None,
     sensitivity: float | None = None,
+    stain: str | None = None,
     method: Literal["blind", "paper"] = "blind",
     width: int | None = None,
     steps: int | None = None,
@@ -41,6 +42,7 @@ def train(
         out: Folder for the model.
         positive: The class to look for. It gets the warm colour and, with tile labels, the score for "is there any?".
         sensitivity: Fit a threshold that finds this share of positive slides, such as 0.95, and make calls with it.
+        stain: The slides' stain; by default H&E, unless `embed` saw another. Slides of other stains are refused.
         method: How to remove the hospital: our method, or the paper's recipe exactly.
         width: Columns of the embedding; by default 48. Wider keeps more, and leaks more.
         steps: Steps of adversarial training.
@@ -56,14 +58,14 @@ def train(
     from siteblind_training.estimator import OUT_OF_FOLD_FILE
 
     model = SiteBlind(positive=positive, sensitivity=sensitivity, method=method, width=width, steps=steps, seed=seed)
-    model.set_params(name=name or out.resolve().name, notice=notice, licence=licence)
+    model.set_params(name=name or out.resolve().name, notice=notice, licence=licence, stain=stain)
     model.set_params(encoder=encoder, weights=weights, tile_px=tile_px, tile_mpp=tile_mpp)
     with open_features(cohort, features, label=label) as opened, progress_bar("Training") as progress:
         require_writable(out)
         model.fit(opened, progress=progress).save(out)
     card = model.card_
     classes = ", ".join(card.classes) or "embeddings alone"
-    console.print(f"Wrote {out}, a model of {classes}, with {len(card.profiles)} profiles.")
+    console.print(f"Wrote {out}, a model of {classes} for the stain {card.stain}, with {len(card.profiles)} profiles.")
     for line in _figures(card):
         console.print(line)
     if card.classes:

@@ -22,10 +22,11 @@ from pydantic import (
 from pydicom.datadict import tag_for_keyword
 
 from siteblind._util.documents import Document
-from siteblind._util.listening import LOOPBACK
+from siteblind._util.listening import LOOPBACK, is_loopback, require_protection
 from siteblind._util.tls import Tls
 from siteblind.errors import SiteblindError
 from siteblind.gateway.ports import GATEWAY_METRICS_PORT
+from siteblind.slides.dicom.oauth import ClientCredentials
 from siteblind.slides.dicom.web_client import DicomWeb
 from siteblind.triton.server_pool import host_and_port
 
@@ -82,6 +83,20 @@ class Listener(Document):
     insecure: bool = False
 
 
+class OAuth(Document):
+    token_url: HttpUrl
+    client_id: str
+    client_secret_env: str
+    scope: str | None = None
+    ca: Place | None = None
+
+    @model_validator(mode="after")
+    def _is_protected(self) -> Self:
+        if self.token_url.scheme != "https" and not is_loopback(self.token_url.host or ""):
+            raise ValueError("`token_url` must be https, as it is sent the secret")
+        return self
+
+
 class Pacs(Document):
     """A PACS is where slides come from, and where their results go back to."""
 
@@ -93,6 +108,10 @@ class Pacs(Document):
     token_env: str | None = None
     username: str | None = None
     password_env: str | None = None
+    oauth: OAuth | None = None
+    retrieve: Literal["move", "get"] | None = None
+    """Without a `url`, slides are fetched this way: by default with C-MOVE if the gateway has a port, or else C-GET."""
+    commitment: bool = True
     poll_s: PositiveFloat | None = None
     study_days: PositiveInt | None = None
     objects: set[ObjectKind] = Field(default={"picture", "heatmap", "report"})
@@ -103,12 +122,11 @@ class Pacs(Document):
             raise ValueError("give `dicom` or `url`")
         if not self.objects & {"report", "picture"}:
             raise ValueError("`objects` needs the report or the picture, as a heatmap cannot tell of a failure")
-        if self.poll_s and not self.url:
-            raise ValueError("polling needs a `url`")
         if self.url and (self.url.username or self.url.password or self.url.query):
             raise ValueError("keep secrets out of `url`, and name their variables in `token_env` or `password_env`")
-        if bool(self.username) != bool(self.password_env) or (self.username and self.token_env):
-            raise ValueError("give `token_env`, or `username` with `password_env`")
+        logins = (self.username, self.token_env, self.oauth)
+        if bool(self.username) != bool(self.password_env) or sum(map(bool, logins)) > 1:
+            raise ValueError("give `token_env`, or `oauth`, or `username` with `password_env`")
         return self
 
     @property
@@ -118,6 +136,9 @@ class Pacs(Document):
     def web(self) -> DicomWeb:
         if not self.url:
             raise SiteblindError("That PACS has no DICOMweb `url` in the config; add one.")
+        if oauth := self.oauth:
+            client = (str(oauth.token_url), oauth.client_id, _secret(oauth.client_secret_env), oauth.scope, oauth.ca)
+            return DicomWeb(str(self.url), ClientCredentials(*client), self.url_ca)
         if self.password_env:
             login = base64.b64encode(f"{self.username}:{_secret(self.password_env)}".encode()).decode()
             return DicomWeb(str(self.url), f"Basic {login}", self.url_ca)
@@ -187,7 +208,17 @@ class Config(Document):
             raise ValueError("an AE title may belong to one PACS only")
         if self.dicom.port and not titles:
             raise ValueError("a DICOM port needs a PACS with `dicom` or `senders`, whose slides to accept")
+        if not self.dicom.port and any(pacs.retrieve == "move" for pacs in self.pacs.values()):
+            raise ValueError("C-MOVE needs a DICOM port to send to")
         return self
+
+    def require_way_in(self) -> None:
+        if self.dicom.port:
+            require_protection(self.dicom.host, self.dicom.tls.files if self.dicom.tls else None, self.dicom.insecure)
+        elif not any(pacs.url or pacs.poll_s for pacs in self.pacs.values()):
+            raise SiteblindError(
+                "No slide could reach this gateway; give `dicom_port=`, or a PACS with `url` or `poll_s`."
+            )
 
     @property
     def pacs_of_sender(self) -> dict[str, str]:

@@ -16,6 +16,7 @@ INSTANCES = metrics.counter("siteblind_instances", "Instances offered by C-STORE
 JOBS = metrics.gauge("siteblind_queue_jobs", "Slides that are not finished, over all workers", ["state"])
 OLDEST = metrics.gauge("siteblind_queue_oldest_seconds", "Age of the oldest slide that is due and not finished")
 FREE = metrics.gauge("siteblind_disk_free_bytes", "Room in the state folder before instances are refused")
+UNCOMMITTED = metrics.gauge("siteblind_uncommitted_objects", "Delivered objects that await storage commitment")
 READY = metrics.gauge("siteblind_ready", "1 for each readiness check that passes", ["check"])
 
 Checks = Callable[[], dict[str, bool]]

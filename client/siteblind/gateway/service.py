@@ -6,7 +6,6 @@ import warnings
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -14,14 +13,15 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from siteblind import metrics
 from siteblind._util.files import sweep_parts
-from siteblind._util.listening import require_protection
 from siteblind.errors import ServerError, SiteblindError
 from siteblind.gateway import monitoring
 from siteblind.gateway.config import Config
+from siteblind.gateway.intake.fetcher import PacsFetcher
 from siteblind.gateway.intake.inbox_scanner import InboxScanner
+from siteblind.gateway.intake.on_request import OnRequest
 from siteblind.gateway.intake.poller import PacsPoller
-from siteblind.gateway.intake.receiver import start_receiver
-from siteblind.gateway.jobs.inbox import Inbox
+from siteblind.gateway.intake.query import QueryClient
+from siteblind.gateway.intake.receiver import Receiver
 from siteblind.gateway.jobs.job_scorer import JobScorer
 from siteblind.gateway.jobs.model_client import ModelClient
 from siteblind.gateway.jobs.planner import Planner
@@ -30,13 +30,14 @@ from siteblind.gateway.jobs.state import DAY_S, State, remove_older
 from siteblind.gateway.jobs.workflows import open_queues, start_workflows
 from siteblind.gateway.monitoring import Checks, start_monitoring
 from siteblind.gateway.periodic import PeriodicTask
+from siteblind.gateway.reports.commitment import Commitments
 from siteblind.scoring.runner import TritonStarter
 from siteblind.status import JobState
 from siteblind.triton.connection import Connection
 
 log = logging.getLogger(__name__)
 
-SCAN_S, TIDY_S = 0.5, 60
+SCAN_S, NOTICE_S, TIDY_S = 0.5, 3, 60
 ABANDONED_S = 180
 """A partly received file is removed after three times the wait for a silent sender."""
 STUCK_S = 900
@@ -75,12 +76,7 @@ def run_gateway(config: Config, own_triton: Callable[[Path | None], TritonStarte
 
 def _check_setup(config: Config) -> None:
     """Refuses a missing secret or a bad certificate now, and not when the first result is due."""
-    if not (config.dicom.port or any(pacs.url for pacs in config.pacs.values())):
-        raise SiteblindError("No slide could reach this gateway; give `dicom_port=`, or a PACS with a `url`.")
-    if config.dicom.port:
-        require_protection(
-            config.dicom.host, config.dicom.tls.files if config.dicom.tls else None, config.dicom.insecure
-        )
+    config.require_way_in()
     for pacs in config.pacs.values():
         if pacs.url:
             pacs.web()
@@ -95,13 +91,18 @@ class Gateway:
         self._config, self._state, self._jobs = config, state, JobQueue(state)
         self._models = {name: ModelClient(connection) for name, connection in connections.items()}
         self._planner = Planner(config, self._jobs, self._models)
-        self._inbox = InboxScanner(config, Inbox(state.inbox), self._jobs, self._planner)
+        self._inbox = InboxScanner(config, state, self._jobs, self._planner)
+        self._receiver, self._commitments = Receiver(config, state, self._room), Commitments(config, state.uncommitted)
         self._webs = {
             name: PacsPoller(config, name, self._jobs, self._planner) for name, pacs in config.pacs.items() if pacs.url
         }
-        self._scanning = PeriodicTask("The inbox", self._inbox.scan, SCAN_S)
+        queries = {name: QueryClient(config, name, self._receiver.handlers) for name in config.pacs.keys() - self._webs}
+        self._on_request = OnRequest(state, self._jobs, self._planner, self._inbox, self._webs, queries)
+        self._scanning, self._reported = PeriodicTask("The inbox", self._inbox.scan, SCAN_S), set[str]()
+        polls = {name: web.poll for name, web in self._webs.items()}
+        polls |= {name: PacsFetcher(name, each, state, self._jobs, self._room).poll for name, each in queries.items()}
         self._polling = {
-            name: PeriodicTask(f"Polling {name}", self._webs[name].poll, pacs.poll_s)
+            name: PeriodicTask(f"Polling {name}", polls[name], pacs.poll_s)
             for name, pacs in config.pacs.items()
             if pacs.poll_s
         }
@@ -111,15 +112,24 @@ class Gateway:
         for site in {*config.pacs_of_sender, *self._webs, *(rule.site for rule in config.rules if rule.site)}:
             metrics.declare_site(site)
         if config.dicom.port:
-            start_receiver(config, self._state, lambda: self._room() > 0)
+            self._receiver.listen(self._commitments)
         checks: dict[str, Checks] = {
             "/healthz": self._health,
             "/readyz": self._readiness,
             "/readyz/intake": self._intake,
         }
         start_monitoring(config.monitoring, checks, self._refresh_gauges)
-        start_workflows(config, self._state, self._jobs, JobScorer(config, self._state, self._models), self._answer)
-        for task in (self._scanning, PeriodicTask("Tidying", self._tidy, TIDY_S), *self._polling.values()):
+        scorer, answers = (
+            JobScorer(config, self._state, self._models),
+            (self._on_request.answer, self._planner.model_ids),
+        )
+        start_workflows(config, self._state, self._jobs, scorer, self._commitments, *answers)
+        chores = (
+            PeriodicTask("Tidying", self._tidy, TIDY_S),
+            PeriodicTask("Reporting what was set aside", self._report_set_aside, NOTICE_S),
+            PeriodicTask("Storage commitment", self._commitments.follow_up, TIDY_S),
+        )
+        for task in (self._scanning, *chores, *self._polling.values()):
             task.start()
         listener, http = config.dicom, f"http://{config.monitoring.host}:{config.monitoring.port}"
         receiving = f"{listener.ae_title} at {listener.host}:{listener.port}" if listener.port else "no DICOM port"
@@ -127,24 +137,19 @@ class Gateway:
 
     def _tidy(self) -> None:
         """Remove expired files, and the outbox files of finished jobs. A job that is retried makes its objects anew."""
-        remove_older(self._state.incoming, ABANDONED_S)
+        remove_older(self._state.incoming, ABANDONED_S, "*.dcm")
         remove_older(self._state.results, self._config.retention.results_days * DAY_S)
         for path, owner in self._state.outbox_files().items():
             if (job := self._jobs.get(owner)) and job.is_finished:
                 path.unlink(missing_ok=True)
-        for folder in (self._state.outbox, self._state.results):
+        for folder in (self._state.outbox, self._state.results, self._state.uncommitted):
             sweep_parts(folder)
 
-    def _answer(self, pacs: str, study: str | None, series: str, again: bool) -> str:
-        pacs = pacs or (next(iter(self._webs)) if len(self._webs) == 1 else "")
-        if study and not self._webs:
-            raise SiteblindError("No PACS in the gateway's config has a DICOMweb `url`; add one.")
-        if study and pacs not in self._webs:
-            raise SiteblindError(f"Name a PACS that has a `url` with `pacs=`: {', '.join(self._webs)}.")
-        seen = self._webs[pacs].find_series(study, series) if study else self._inbox.find_series(series, pacs)
-        if not (headers := seen.headers()):
-            raise SiteblindError("That series has no whole-slide image; check its UID.")
-        return self._planner.consider(replace(seen, headers=lambda: headers), again).value
+    def _report_set_aside(self) -> None:
+        for name in set(self._jobs.set_aside()) - self._reported:
+            if (job := self._jobs.get(name)) and job.needs_notice:
+                self._jobs.notify(job)
+            self._reported.add(name)
 
     def _room(self) -> float:
         return self._state.free_bytes() - self._config.intake.min_free_gb * 1e9
@@ -162,11 +167,12 @@ class Gateway:
         return {**self._intake(), "database": self._jobs.is_reachable(), **models, **polling}
 
     def _refresh_gauges(self) -> None:
+        monitoring.UNCOMMITTED.set(self._commitments.count())
         monitoring.FREE.set(max(0, self._room()))
         for check, passes in self._readiness().items():
             monitoring.READY.labels(check).set(passes)
         try:
-            unfinished, set_aside = self._jobs.unfinished().values(), self._jobs.count_set_aside()
+            unfinished, set_aside = self._jobs.unfinished().values(), len(self._jobs.set_aside())
         except SQLAlchemyError:
             return
         counts = Counter(state for state, _ in unfinished)

@@ -161,6 +161,8 @@ class ModelCard(Document):
     signature_width: PositiveInt | None = Field(None, exclude_if=_is_absent)
     prior_sha256: str | None = Field(None, exclude_if=_is_absent)
     patients_sha256: str | None = Field(None, exclude_if=_is_absent)
+    stain: str | None = Field(None, exclude_if=_is_absent)
+    """The model is for slides of this stain. Cards of 0.2.1 do not say, and then none is refused."""
     positive: str | None = Field(None, exclude_if=_is_absent)
     """This is the class to look for. With tile labels, a slide's probability of it answers whether there is any."""
     unplaced_pooling: Pooling | None = Field(None, exclude_if=_is_absent)

@@ -7,3 +7,4 @@ Colour: TypeAlias = Literal["as_stored", "srgb"]
 Stain: TypeAlias = Literal["macenko", "reinhard"]
 NOTICE = "For research; not for diagnosis."
 """A model has this notice unless its trainer gives another."""
+H_AND_E, OTHER_STAIN = "H&E", "other"

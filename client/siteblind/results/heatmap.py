@@ -5,9 +5,9 @@ import textwrap
 import numpy as np
 from PIL import Image, ImageDraw
 
+from siteblind.model.card import ModelIdentity
 from siteblind.results.fonts import legible
 from siteblind.results.palette import class_colours
-from siteblind.results.record import SlideRecord
 from siteblind.results.result import ScoredResult
 from siteblind.tiler.job import Geometry
 from siteblind.types import Floats, Pixels
@@ -36,13 +36,9 @@ def heatmap_page(result: ScoredResult) -> Image.Image:
     return page
 
 
-def notice_page(record: SlideRecord) -> Image.Image:
+def notice_page(cause: str | None, model: ModelIdentity) -> Image.Image:
     """Draw the page that takes the heatmap's place for a slide without a score."""
-    paragraphs = [
-        f"Not scored. {record.error or 'No tissue was found.'}",
-        f"Model: {record.model.name}",
-        record.model.notice,
-    ]
+    paragraphs = [f"Not scored. {cause or 'No tissue was found.'}", f"Model: {model.name}", model.notice]
     lines = [line for paragraph in paragraphs for line in (*textwrap.wrap(paragraph, 90, max_lines=12), "")]
     page = Image.new("RGB", (2 * PANEL_PX, 2 * MARGIN + LINE_PX * len(lines)), "white")
     for index, line in enumerate(lines):

@@ -70,6 +70,7 @@ def _pixels(batches: Iterator[TileBatch], sent: deque[TileBatch], found: RunOutp
     """Yield the pixels to send, and keep each batch in `sent` until Triton's reply comes."""
     for batch in batches:
         found.dropped.update(batch.dropped)
+        found.hues += batch.hues
         found.errors |= batch.errors
         found.tissue_scored = batch.tissue_scored
         if len(batch.coords):

@@ -65,6 +65,7 @@ class RunOutputs:
     coords: Integers
     arrays: dict[str, Floats] = field(default_factory=dict)
     dropped: Counter[str] = field(default_factory=Counter)
+    hues: Counter[str] = field(default_factory=Counter)
     errors: dict[int, str] = field(default_factory=dict)
     sample: list[Floats] = field(default_factory=list)
     tissue_scored: float = 0.0

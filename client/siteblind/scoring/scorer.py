@@ -123,7 +123,13 @@ class Scorer(AbstractContextManager["Scorer"]):
         (card, tiling), header = card_and_tiling(version), _header(version, place, options)
         request = RunRequest(
             TilingJob(
-                place, tiling, mpp=options.mpp, mask=options.mask, scene=options.scene, steps=steps_for(options.overlap)
+                place,
+                tiling,
+                mpp=options.mpp,
+                mask=options.mask,
+                scene=options.scene,
+                steps=steps_for(options.overlap),
+                stain=card.stain,
             ),
             version,
             contract.ENSEMBLE,

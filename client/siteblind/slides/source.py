@@ -53,6 +53,8 @@ class Metadata(NamedTuple):
     """The scanned area starts here in the file's level-0 pixels. A source's levels cover that area alone."""
     focal_plane: int = 0
     focal_planes: int = 1
+    stain: str | None = None
+    """This is H&E or other, if the file clearly says so."""
 
 
 class SlideSource(Protocol):

@@ -35,6 +35,8 @@ class TilingJob:
     """Read exactly these tiles, which an earlier job found."""
     steps: int = 1
     """Tiles start this many times along the side of one. Above 1 they overlap."""
+    stain: str | None = None
+    """A slide that clearly has another stain than this is refused."""
 
 
 @dataclass(frozen=True)
@@ -130,3 +132,5 @@ class TileBatch:
     """For a `PatchJob`, this says by index why a picture gave no tile."""
     tissue_scored: float = 1.0
     """This share of the slide's tissue will be scored, to judge by the tiles so far."""
+    hues: Counter[str] = field(default_factory=Counter)
+    """This counts some of the tiles' pixels by the stain that they show."""

@@ -12,9 +12,11 @@ from siteblind.slides.image_source import ImageSource
 from siteblind.slides.source import resample
 from siteblind.tiler.colour import Recolour
 from siteblind.tiler.job import Batching, PatchJob, TileBatch
+from siteblind.tiler.stain import count_hues, hue_samples
 from siteblind.types import Pixels
 
 SIDE_TOLERANCE = 0.03
+USUAL_GLASS = np.full(3, 240.0)
 
 
 def read_patches(job: PatchJob, batching: Batching) -> Iterator[TileBatch]:
@@ -25,7 +27,10 @@ def read_patches(job: PatchJob, batching: Batching) -> Iterator[TileBatch]:
                 tiles[index, 0] = _read_patch(path, mpp, job, batching.input_px)
             except SlideError as error:
                 errors[index] = str(error)
-        return TileBatch(np.array(list(tiles), np.int64), np.array(list(tiles.values()), np.uint8), Counter(), errors)
+        # Stain normalisation makes everything look like H&E, so it leaves nothing to count.
+        hues = count_hues([] if job.stain else list(map(hue_samples, tiles.values())), USUAL_GLASS)
+        pixels = np.array(list(tiles.values()), np.uint8)
+        return TileBatch(np.array(list(tiles), np.int64), pixels, Counter(), errors, hues=hues)
 
     return map_in_threads(read_batch, range(0, len(job.patches), batching.size))
 

@@ -1,5 +1,6 @@
 """Reads the tiles of one slide's grid, and puts each through quality control."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import cv2
@@ -13,6 +14,7 @@ from siteblind.tiler.glass import density, without_padding
 from siteblind.tiler.grid import TileGrid
 from siteblind.tiler.pens import find_background
 from siteblind.tiler.quality import PEN_DENSITY, Background, Fault, tile_faults
+from siteblind.tiler.stain import count_hues, hue_samples
 from siteblind.types import Floats, Integers, Pixels
 
 
@@ -21,6 +23,7 @@ class JudgedTiles:
     faults: list[Fault | None]
     pixels: Pixels
     """These are the tiles that have no fault."""
+    hues: Counter[str]
 
 
 class TileReader:
@@ -44,7 +47,7 @@ class TileReader:
     def read(self, corners: Integers) -> JudgedTiles:
         tiles = [self._read(x, y) for x, y in corners.tolist()]
         found = iter(self._faults([tile for tile in tiles if tile is not None]))
-        faults, good = list[Fault | None](), list[Pixels]()
+        faults, good, sharp = list[Fault | None](), list[Pixels](), list[Pixels]()
         for corner, tile in zip(corners, tiles, strict=True):
             if tile is None:
                 faults.append(Fault.DAMAGED)
@@ -55,7 +58,10 @@ class TileReader:
             else:
                 faults.append(None)
                 good.append(recoloured)
-        return JudgedTiles(faults, np.array(good, np.uint8).reshape(-1, self._input_px, self._input_px, 3))
+            if tile is not None and faults[-1] in (None, Fault.STAIN):
+                sharp.append(hue_samples(tile))
+        pixels = np.array(good, np.uint8).reshape(-1, self._input_px, self._input_px, 3)
+        return JudgedTiles(faults, pixels, count_hues(sharp, self._background.glass))
 
     def _faults(self, tiles: list[Pixels]) -> list[Fault | None]:
         return tile_faults(tiles, self._side_um, self._background, only_blank=self._are_chosen)

@@ -1,5 +1,6 @@
 """Carries out a tiling job."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -16,6 +17,7 @@ from siteblind.tiler.job import Batching, Geometry, Survey, TileBatch, TilingJob
 from siteblind.tiler.overview import read_overview
 from siteblind.tiler.reader import TileReader
 from siteblind.tiler.regions import read_region
+from siteblind.tiler.stain import require_hues, require_stated_stain
 from siteblind.tiler.tally import Tally
 from siteblind.tiler.tissue import find_tissue
 from siteblind.types import Mask
@@ -29,6 +31,7 @@ def tile_slide(
         require_detail(slide, job.tiling)
         if job.mpp is None:
             require_agreement(slide)
+        require_stated_stain(job.stain, slide.source.metadata.stain)
         overview = read_overview(slide, alive)
         glass = glass_colour(overview.pixels)
         picture = without_padding(overview.pixels, glass)
@@ -44,7 +47,7 @@ def tile_slide(
         are_chosen = bool(job.mask) or job.coords is not None
         reader = TileReader(slide, grid, job.tiling, batching.input_px, picture, glass, are_chosen)
         slide.expect((reader.box(x, y) for x, y in grid.coords.tolist()), grid.level)
-        yield from _batches(reader, grid, slide.source.metadata.scan_origin, batching.size, job.sample)
+        yield from _batches(reader, grid, slide.source.metadata.scan_origin, batching.size, job)
 
 
 def _grid(slide: Slide, job: TilingJob, tissue: Mask) -> TileGrid:
@@ -61,17 +64,19 @@ def _grid(slide: Slide, job: TilingJob, tissue: Mask) -> TileGrid:
 
 
 def _batches(
-    reader: TileReader, grid: TileGrid, origin: tuple[int, int], size: int, sample: int | None
+    reader: TileReader, grid: TileGrid, origin: tuple[int, int], size: int, job: TilingJob
 ) -> Iterator[TileBatch]:
-    wanted, tally = sample or len(grid.coords), Tally(grid.covered, len(grid.coords))
+    wanted, tally, hues = job.sample or len(grid.coords), Tally(grid.covered, len(grid.coords)), Counter[str]()
     groups = [slice(start, start + size) for start in range(0, len(grid.coords), size)]
     with closing(map_in_threads(lambda group: reader.read(grid.coords[group]), groups)) as batches:
         for group, batch in zip(groups, batches, strict=True):
             room, dropped = wanted - tally.kept, tally.add(batch.faults, grid.shares[group])
             coords = grid.coords[group][[fault is None for fault in batch.faults]] + origin
-            yield TileBatch(coords[:room], batch.pixels[:room], dropped, tissue_scored=tally.tissue_scored)
+            hues += batch.hues
+            yield TileBatch(coords[:room], batch.pixels[:room], dropped, {}, tally.tissue_scored, batch.hues)
             if tally.kept >= wanted or tally.is_hopeless:
                 break
+    require_hues(job.stain, hues)
     tally.require_enough()
 
 

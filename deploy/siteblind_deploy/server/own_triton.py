@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from siteblind.errors import SiteblindError
+from siteblind.model.card import ModelCard
 from siteblind.scoring.runner import StartedTriton
 from siteblind_deploy.server.installation import triton_binary
 
@@ -36,6 +37,16 @@ class OwnTriton:
         return _kept_running(
             lambda name, port: local_triton(repository, engine=name, grpc_port=port), engine or self.engine
         )
+
+
+def servable_card(model: Path | None) -> ModelCard:
+    """Return a model folder's card if a Triton here could serve it, without starting one or building anything."""
+    triton_binary()
+    from siteblind_training.export.repository import servable_encoder
+    from siteblind_training.model_folder import STARTER, read_card
+
+    servable_encoder(card := read_card(model or STARTER))
+    return card
 
 
 @contextmanager

@@ -36,7 +36,7 @@ def test_a_file_from_notepad_is_read_and_its_paths_start_beside_it(tmp_path):
         ("pol_s = 3", "pacs.main.pol_s: no such key"),
         ('password = "secret"', "no such key"),
         ('url = "https://me:secret@pacs/"', "keep secrets out"),
-        ("poll_s = 3", "needs a `url`"),
+        ('retrieve = "post"', "retrieve"),
         ('[pacs.other]\ndicom = "PACS@other:104"', "one PACS only"),
         ('[pacs.other]\ndicom = "other:104"', "AET@HOST:PORT"),
         ('[[rules]]\nmodel = "lung"', "not under `models`"),

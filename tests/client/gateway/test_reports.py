@@ -1,8 +1,8 @@
 """What is sent to a PACS, judged by dciodvfy and read back with plain pydicom."""
 
 import io
-import subprocess
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import numpy as np
 import pydicom
@@ -13,19 +13,15 @@ from hypothesis import strategies as st
 from siteblind import Scorer
 from siteblind.gateway.reports.objects import result_objects
 from siteblind.slides.dicom.headers import read_header
-from tests.support.dicom import ORIGIN_MM, PATIENT, content, header, write_dicom
-from tests.support.programs import need_program
+from tests.support.dicom import ORIGIN_MM, PATIENT, content, errors_in, header, predecessor, write_dicom
 from tests.support.results import as_failed, as_glass, made_up_result
 from tests.support.slides import STARTER_MPP, glass, tissue
 
 ALL = {"report", "heatmap", "picture"}
 
 
-def errors_in(file):
-    need_program("dciodvfy")
-    lines = subprocess.run(["dciodvfy", file], capture_output=True, text=True, errors="replace").stderr.splitlines()
-    assert lines, "dciodvfy names the kind of object that it checked"
-    return [line for line in lines if line.startswith(("Error", "Abort"))]
+def objects_of(source, result, kinds):
+    return result_objects(source, result, kinds)[1]
 
 
 def stored(objects):
@@ -77,14 +73,14 @@ def test_dciodvfy_finds_no_error(spot, tmp_path):
     file, result = spot
     assert errors_in(file) == []
     for each, kinds in ((result, ALL), (as_failed(result), ALL), (as_failed(result), {"picture"})):
-        for kind, dataset in result_objects(read_header(file), each, 1, kinds).items():
+        for kind, dataset in objects_of(read_header(file), each, kinds).items():
             dataset.save_as(tmp_path / "object.dcm", enforce_file_format=True)
             assert errors_in(tmp_path / "object.dcm") == [], kind
 
 
 def test_the_heatmap_has_a_known_spot_in_the_right_place(spot):
     file, result = spot
-    heatmap = stored(result_objects(read_header(file), result, 1, ALL))["heatmap"]
+    heatmap = stored(objects_of(read_header(file), result, ALL))["heatmap"]
     ((row, column),) = np.argwhere(layers(heatmap).sum(axis=0))
     # The slide's columns run against Y, and its rows against X.
     expected = np.array(ORIGIN_MM) - np.array([256 + 127.5, 768 + 127.5]) * STARTER_MPP / 1000
@@ -105,7 +101,7 @@ def test_tiles_lie_on_the_slide_however_it_is_turned_or_sampled(angle, is_mirror
     sizes = {"width": width, "height": height, "mpp_y": mpp_y, "tile_height": 150}
     record = result.record.model_copy(update={"geometry": result.record.geometry.model_copy(update=sizes)})
     result = replace(result, record=record, tiles=replace(result.tiles, coords=coords))
-    heatmap = stored(result_objects(source, result, 1, {"heatmap"}))["heatmap"]
+    heatmap = stored(objects_of(source, result, {"heatmap"}))["heatmap"]
     for layer, (x, y) in zip(layers(heatmap), coords, strict=True):
         ((row, column),) = np.argwhere(layer)
         assert centre_mm(heatmap, column, row) == pytest.approx(centre_mm(source, x + 49.5, y + 74.5), abs=1e-5)
@@ -113,7 +109,7 @@ def test_tiles_lie_on_the_slide_however_it_is_turned_or_sampled(angle, is_mirror
 
 def test_every_object_is_the_patients_and_says_that_it_is_not_for_diagnosis(spot):
     file, result = spot
-    source, objects = read_header(file), stored(result_objects(read_header(file), result, 1, ALL))
+    source, objects = read_header(file), stored(objects_of(read_header(file), result, ALL))
     for dataset in objects.values():
         assert {keyword: dataset[keyword].value for keyword in PATIENT} == PATIENT
         assert dataset.StudyInstanceUID == source.StudyInstanceUID
@@ -128,23 +124,83 @@ def test_every_object_is_the_patients_and_says_that_it_is_not_for_diagnosis(spot
     assert (said["Algorithm Name"], said["Algorithm Version"]) == ("ocelot-starter", result.record.model.id)
 
 
-def test_uids_depend_on_the_slide_the_model_and_the_outcome_alone():
-    def uids(result, series="1.2.3", enlargement=1):
-        found = result_objects(made_up_header(SeriesInstanceUID=series), result, enlargement, ALL)
-        return found["report"].SeriesInstanceUID, found["report"].SOPInstanceUID
+def test_other_content_has_other_uids_and_names_the_report_that_it_replaces(tmp_path):
+    def changed(result, **fields):
+        return replace(result, record=result.record.model_copy(update=fields))
 
-    result = as_glass(made_up_result())
-    model = result.record.model.model_copy(update={"id": "1" * 16})
-    other_model = replace(result, record=result.record.model_copy(update={"model": model}))
-    assert uids(result) == uids(as_glass(made_up_result("again")), enlargement=1.0)
-    others = [uids(other_model), uids(as_failed(result)), uids(result, "1.2.4"), uids(result, enlargement=1.1)]
-    assert len({uid for pair in (uids(result), *others) for uid in pair}) == 10
+    result, source = made_up_result(), made_up_header()
+    first, objects = result_objects(source, result, ALL)
+    later = changed(result, provenance=result.record.provenance.model_copy(update={"created": datetime.now(UTC)}))
+    assert result_objects(source, later, ALL, first)[0] == first
+    corrected = made_up_header(SOPInstanceUID=source.SOPInstanceUID, PatientID="OTHER")
+    others = [
+        (corrected, result),
+        (source, changed(result, provenance=result.record.provenance.model_copy(update={"inputs_id": "new tiler"}))),
+        (source, changed(result, probabilities={"a": 0.4, "b": 0.6})),
+        (source, replace(result, tiles=replace(result.tiles, probabilities=result.tiles.probabilities[::-1]))),
+        (source, as_failed(result)),
+        (source, as_glass(result)),
+        (source, result),
+    ]
+    last, seen = first, [*objects.values()]
+    for each_source, each in others:
+        before, (last, objects) = seen[-1], result_objects(each_source, each, ALL, last)
+        assert predecessor(objects["report"]) == (
+            before.StudyInstanceUID,
+            before.SeriesInstanceUID,
+            before.SOPInstanceUID,
+        )
+        seen += objects.values()
+    assert len({uid for each in seen for uid in (each.SOPInstanceUID, each.SeriesInstanceUID)}) == 2 * len(seen)
+    seen[-1].save_as(tmp_path / "report.dcm", enforce_file_format=True)
+    assert errors_in(tmp_path / "report.dcm") == []
+
+
+@pytest.mark.parametrize("outcome", [lambda result: result, as_failed, as_glass])
+@pytest.mark.parametrize("lacks", [(), ("SpecimenDescriptionSequence", "ContainerIdentifier")])
+def test_a_report_has_what_slim_and_ohif_look_for(outcome, lacks):
+    def named(parent, value):
+        return [each for each in parent.ContentSequence if each.ConceptNameCodeSequence[0].CodeValue == value]
+
+    source = made_up_header()
+    for keyword in lacks:
+        del source[keyword]
+    report = stored(objects_of(source, outcome(made_up_result()), {"report"}))["report"]
+    assert named(report, "121024")[0].ConceptCodeSequence[0].CodeValue == "121027"  # The subject is a specimen.
+    assert [len(named(report, value)) for value in ("121039", "121041", "111700")] == [1, 1, 1]
+    (group,) = named(*named(report, "126010"), "125007")
+    assert [len(named(group, value)) for value in ("112040", "121071", "111030")] == [1, 1, 1]
+    assert named(group, "111030")[0].ReferencedFrameOfReferenceUID == source.FrameOfReferenceUID
+
+
+def test_the_slides_of_a_case_get_series_that_tell_them_apart():
+    headers = [
+        made_up_header(SeriesInstanceUID=f"1.2.{n}", ContainerIdentifier=f"{'Case ' * 12}A{n}") for n in range(9)
+    ]
+    series = [each for source in headers for each in objects_of(source, made_up_result(), ALL).values()]
+    assert len({each.SeriesNumber for each in series}) == len({each.SeriesDescription for each in series}) == 27
+    assert max(len(each.SeriesDescription) for each in series) <= 64
+
+
+def test_the_report_gives_the_call_and_calls_a_share_a_share():
+    def said(**fields):
+        result = replace(made_up_result(), record=made_up_result().record.model_copy(update=fields))
+        return content(objects_of(made_up_header(), result, {"report"})["report"])
+
+    called = said(positive="a", threshold=0.3, call="positive", largest_focus_mm=1.5)
+    assert [called[name] for name in ("Call for a", "Threshold of the call", "Largest focus of a")] == [
+        "Positive",
+        0.3,
+        1.5,
+    ]
+    assert said(positive="a", threshold=0.3, unfamiliar=True)["Call for a"] == "No call"
+    assert [name for name in said(score_kind="share") if name and name.endswith(" of a")] == ["Share of a"]
 
 
 def test_class_names_stay_text(tmp_path):
     result = made_up_result(classes=("肿瘤" * 40, "a\\b\nc"))
     result = replace(result, record=result.record.model_copy(update={"unfamiliar": True, "unfamiliarity": 2.0}))
-    for kind, dataset in result_objects(made_up_header(), result, 1, ALL).items():
+    for kind, dataset in objects_of(made_up_header(), result, ALL).items():
         dataset.save_as(tmp_path / f"{kind}.dcm", enforce_file_format=True)
         assert errors_in(tmp_path / f"{kind}.dcm") == []
     labels = [segment.SegmentLabel for segment in pydicom.dcmread(tmp_path / "heatmap.dcm").SegmentSequence]
@@ -156,6 +212,6 @@ def test_a_careless_header_still_gets_its_report_and_no_misplaced_heatmap():
     source = made_up_header(PatientBirthDate="unknown", PatientSex="FEMALE")
     for keyword in ("ImageOrientationSlide", "StudyID", "SpecimenDescriptionSequence", "ContainerIdentifier"):
         del source[keyword]
-    objects = stored(result_objects(source, made_up_result(), 1, ALL))
+    objects = stored(objects_of(source, made_up_result(), ALL))
     assert set(objects) == {"picture", "report"}
     assert "no heatmap" in content(objects["report"])["Comment"]

@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
 from siteblind._util.documents import Document
 from siteblind.errors import CohortError
@@ -24,6 +25,8 @@ class FeatureCard(Document):
     encoder: EncoderCard
     tiling: Tiling | None
     engine: str
+    stain: str | None = Field(None, exclude_if=lambda stain: stain is None)
+    """This is stated only if most of the slides clearly were not H&E."""
 
 
 @dataclass(frozen=True)

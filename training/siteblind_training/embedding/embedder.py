@@ -16,13 +16,14 @@ from siteblind._util.files import atomic_files, short_digest, sweep_parts
 from siteblind._util.tables import write_csv
 from siteblind.errors import CohortError, SlideError
 from siteblind.model.card import Tiling
+from siteblind.model.choices import OTHER_STAIN
 from siteblind.status import Status
 from siteblind.tiler.job import TILER_REVISION, TilingJob
 from siteblind.types import Floats, Integers, Progress
 from siteblind_training.cohort.columns import DROPPED, KEPT, ROW_COLUMN, ZERO_SHOT_COLUMN
 from siteblind_training.cohort.features import FeatureCard
 from siteblind_training.embedding.extractor import Extractor
-from siteblind_training.embedding.parts import Part, Parts
+from siteblind_training.embedding.parts import PART_FORMAT, Part, Parts
 from siteblind_training.embedding.sources import Source, Sources, first_patch
 
 if TYPE_CHECKING:
@@ -42,7 +43,9 @@ class Filter:
 
     def of_slide(self, job: TilingJob, coords: Integers, label: str) -> Floats:
         """Return each tile's confidence in `label`, without stain normalisation, or 0 if the tile cannot be read."""
-        seen, values = self.extractor.of_slide(replace(job, coords=coords, sample=None, tiling=_unstained(job.tiling)))
+        seen, values, _ = self.extractor.of_slide(
+            replace(job, coords=coords, sample=None, tiling=_unstained(job.tiling))
+        )
         by_corner = dict(zip(map(tuple, seen), self.zero_shot.confidence(values, [label] * len(seen)), strict=True))
         return np.array([by_corner.get(tuple(corner), 0) for corner in coords], np.float32)
 
@@ -77,8 +80,8 @@ class Embedder:
         _list_faults(sources, faults := {line: explain(text) for line, text in parts.faults.items()}, out)
         if not parts.files:
             raise CohortError(f"No row of {sources.table} gave features; {out / FAILED_FILE} says why.")
-        backbone = self.extractor.backbone
-        card = FeatureCard(encoder=backbone.encoder, tiling=tiling, engine=backbone.engine)
+        backbone, stain = self.extractor.backbone, OTHER_STAIN if parts.column("other_stain").mean() > 0.5 else None
+        card = FeatureCard(encoder=backbone.encoder, tiling=tiling, engine=backbone.engine, stain=stain)
         rows = self._write(sources, parts, card, out)
         parts.remove_unused()
         return card, rows, faults
@@ -98,7 +101,7 @@ class Embedder:
         files = [each.stamp() for each in group]
         filtering = self.filter and (self.filter.zero_shot.key, [each.label for each in group])
         settings = (self.extractor.backbone, self.tiling, self.sample, self.seed, side)
-        return short_digest(TILER_REVISION, files, filtering, settings)
+        return short_digest(TILER_REVISION, PART_FORMAT, files, filtering, settings)
 
     def _slide_part(self, source: Source) -> Part:
         # Seeded by the slide, so that its sample does not depend on what else is in the cohort.
@@ -113,24 +116,26 @@ class Embedder:
             seed=seed,
         )
         try:
-            coords, features = self.extractor.of_slide(job)
+            coords, features, is_other = self.extractor.of_slide(job)
             confidence = self.filter.of_slide(job, coords, source.label) if self.filter else np.ones(len(coords), "f4")
         except SlideError as error:
             metrics.SLIDES.labels(Status.FAILED, metrics.COHORT).inc()
             return Part.of_faults({source.line: str(error)})
         metrics.SLIDES.labels(Status.SCORED, metrics.COHORT).inc()
-        return Part(np.zeros(len(coords), np.int64), coords, features, confidence, {})
+        return Part(np.zeros(len(coords), np.int64), coords, features, confidence, {}, is_other)
 
     def _patch_part(self, group: list[Source], side: float) -> Part:
-        features, faults = self.extractor.of_patches(group, side, self.tiling)
+        features, faults, is_other = self.extractor.of_patches(group, side, self.tiling)
         sound = [index for index, patch in enumerate(group) if patch.line not in faults]
         confidence = np.ones(len(sound), np.float32)
         if self.filter and sound:
-            values, _ = self.filter.extractor.of_patches(
+            values, *_ = self.filter.extractor.of_patches(
                 [group[index] for index in sound], side, _unstained(self.tiling)
             )
             confidence = self.filter.zero_shot.confidence(values, [group[index].label for index in sound])
-        return Part(np.array(sound, np.int64), np.zeros((len(sound), 2), np.int64), features, confidence, faults)
+        return Part(
+            np.array(sound, np.int64), np.zeros((len(sound), 2), np.int64), features, confidence, faults, is_other
+        )
 
     def _write(self, sources: Sources, parts: Parts, card: FeatureCard, out: Path) -> int:
         cohort = sources.cohort.assign(path=[os.path.relpath(source.path, out) for source in sources.files])

@@ -9,7 +9,7 @@ import numpy as np
 from siteblind._util.files import atomic_files, sweep_parts
 from siteblind.types import Floats, Integers
 
-PARTS_FOLDER = "parts"
+PARTS_FOLDER, PART_FORMAT = "parts", 2
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Part:
     confidence: Floats
     """This is the zero-shot filter's confidence in each row's label, or 1 without a filter."""
     faults: dict[int, str]
+    is_other_stain: bool = False
 
     @classmethod
     def of_faults(cls, faults: dict[int, str]) -> "Part":
@@ -44,7 +45,14 @@ class Parts:
             return None, part.faults
         file = file.with_suffix(".partial.npz") if part.faults else file
         with atomic_files(file) as (staged,), staged.open("wb") as stream:
-            np.savez(stream, files=part.files, coords=part.coords, features=part.features, confidence=part.confidence)
+            np.savez(
+                stream,
+                files=part.files,
+                coords=part.coords,
+                features=part.features,
+                confidence=part.confidence,
+                other_stain=[part.is_other_stain],
+            )
         return file, part.faults
 
     def add(self, start: int, file: Path | None, faults: dict[int, str]) -> None:

@@ -27,7 +27,7 @@ def export_repository(
     """
     model, out = Path(model or STARTER), Path(out)
     card = read_card(model)
-    backbone = backbone_of(_servable_encoder(card), weights)
+    backbone = backbone_of(servable_encoder(card), weights)
     _refuse_foreign_models(out)
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".part-", dir=out) as folder:
@@ -47,7 +47,7 @@ def cached_repository(model: Path | str | None = None) -> Path:
     """Return the repository of a model folder, by default the starter, building it in the cache if need be."""
     folder = Path(model or STARTER)
     card = read_card(folder)
-    encoder = _servable_encoder(card)
+    encoder = servable_encoder(card)
     backbone = backbone_of(encoder)
 
     def build(staged: Path) -> None:
@@ -83,7 +83,7 @@ def restore_backbone(repository: Path) -> None:
 
 def _write_ensemble(model: Path, card: ModelCard, engine: str, repository: Path) -> None:
     """Write the whole repository except for the backbone's graph."""
-    encoder = _servable_encoder(card)
+    encoder = servable_encoder(card)
     write_config(repository, configs.backbone_config(encoder, engine))
     write_config(repository, configs.adaptor_config(card))
     write_config(repository, configs.ensemble_config(card, encoder))
@@ -110,7 +110,7 @@ def _add_gpu_files(backbone: ExportedBackbone, engine: str, weights: Path | None
         )
 
 
-def _servable_encoder(card: ModelCard) -> EncoderCard:
+def servable_encoder(card: ModelCard) -> EncoderCard:
     if card.encoder is None:
         raise ModelError(
             f"Model {card.name} names no encoder; train it again with `encoder=`, `tile_px=` and `tile_mpp=`."

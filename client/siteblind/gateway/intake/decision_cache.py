@@ -25,7 +25,10 @@ class DecisionCache:
 
     def of(self, seen: FoundSeries, model_ids: dict[str, str | None], is_queued: bool) -> Decision | None:
         """Return the decision, or None if the series could not be looked at and needs another try."""
-        key, basis = (seen.pacs, seen.series), hash((seen.stamp, seen.is_overdue, *model_ids.values()))
+        key, basis = (
+            (seen.pacs, seen.series),
+            hash((seen.stamp, seen.listed_patient, seen.is_overdue, *model_ids.values())),
+        )
         if is_queued:
             self._known.pop(key, None)
             return Decision.QUEUED

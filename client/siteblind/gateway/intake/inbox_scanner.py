@@ -7,9 +7,10 @@ from siteblind.errors import SiteblindError
 from siteblind.gateway.config import Config
 from siteblind.gateway.intake.decision_cache import DecisionCache
 from siteblind.gateway.jobs.inbox import Inbox, Instance
+from siteblind.gateway.jobs.job import Job
 from siteblind.gateway.jobs.planner import Decision, FoundSeries, Planner
 from siteblind.gateway.jobs.queue import JobQueue
-from siteblind.gateway.jobs.state import DAY_S
+from siteblind.gateway.jobs.state import DAY_S, State
 from siteblind.slides.dicom.headers import read_header
 
 INBOX_RECHECK_S = 60
@@ -18,8 +19,9 @@ LATE_PARTS_S = 7200
 
 
 class InboxScanner:
-    def __init__(self, config: Config, inbox: Inbox, jobs: JobQueue, planner: Planner) -> None:
-        self._config, self._inbox, self._jobs, self._planner = config, inbox, jobs, planner
+    def __init__(self, config: Config, state: State, jobs: JobQueue, planner: Planner) -> None:
+        self._config, self._inbox, self._jobs, self._planner = config, Inbox(state.inbox), jobs, planner
+        self._state = state
         self._decisions = DecisionCache(planner, INBOX_RECHECK_S)
         self.waiting, self.unexamined_s = 0, 0.0
         """These count the series without a job, and give the age of the oldest that could not be looked at."""
@@ -29,9 +31,12 @@ class InboxScanner:
             self.waiting, self.unexamined_s = 0, 0
             return
         queued, model_ids, waiting, unexamined_s = self._jobs.unfinished(), self._planner.model_ids(), 0, 0.0
+        incomplete = self._state.being_fetched()
         for (series, pacs), instances in groups.items():
             decision: Decision | None = Decision.WAITING
-            if (age := time.time() - instances[-1].received) >= self._config.intake.quiet_s:
+            if (
+                age := time.time() - instances[-1].received
+            ) >= self._config.intake.quiet_s and series not in incomplete:
                 decision = self._decisions.of(self._found_series(series, pacs, instances), model_ids, series in queued)
             waiting += decision in (None, Decision.WAITING)
             unexamined_s = max(unexamined_s, 0 if decision else age)
@@ -40,6 +45,11 @@ class InboxScanner:
             for instance in instances if is_done or is_expired else ():
                 instance.remove()
         self.waiting, self.unexamined_s = waiting, unexamined_s
+
+    def holds(self, job: Job) -> bool:
+        """Tell whether the inbox still has all that a job read."""
+        held = {each.uid for each in self._groups().get((job.request.series, job.request.pacs), ())}
+        return bool(held) and held >= set(job.request.instances)
 
     def find_series(self, series: str, pacs: str) -> FoundSeries:
         if not (instances := self._groups().get((series, pacs))):

@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from datetime import date, timedelta
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from siteblind.gateway.config import Config
 from siteblind.gateway.intake.decision_cache import DecisionCache
+from siteblind.gateway.intake.listing import PATIENT_KEYS, SeriesEntry, patient_digest, study_filters
 from siteblind.gateway.jobs.inbox import is_uid
 from siteblind.gateway.jobs.planner import Decision, FoundSeries, Planner
 from siteblind.gateway.jobs.queue import JobQueue
@@ -20,13 +20,6 @@ MOST_POLLED_JOBS = 500
 PAGE = 200
 
 
-@dataclass(frozen=True)
-class SeriesEntry:
-    study: str
-    uid: str
-    instances: int | None
-
-
 class PacsPoller:
     def __init__(self, config: Config, name: str, jobs: JobQueue, planner: Planner) -> None:
         self._config, self._name, self._jobs, self._planner = config, name, jobs, planner
@@ -34,8 +27,7 @@ class PacsPoller:
         self._first_seen: dict[tuple[str, int | None], float] = {}
 
     def poll(self) -> None:
-        days = self._config.pacs[self._name].study_days
-        filters = {"StudyDate": f"{date.today() - timedelta(days):%Y%m%d}-"} if days else {}
+        filters = study_filters(self._config.pacs[self._name])
         queued, model_ids = set(self._jobs.unfinished()), self._planner.model_ids()
         first_seen, now = {}, time.monotonic()
         for entry in slide_series(self._web, filters) if any(model_ids.values()) else ():
@@ -47,6 +39,7 @@ class PacsPoller:
             seen = self.find_series(
                 entry.study, entry.uid, entry.instances, now - since >= self._config.intake.patience_s
             )
+            seen = replace(seen, is_polled=True, listed_patient=entry.patient)
             if self._decisions.of(seen, model_ids, entry.uid in queued) == Decision.QUEUED:
                 queued.add(entry.uid)
         self._first_seen = first_seen
@@ -65,15 +58,19 @@ def slide_series(web: DicomWeb, filters: dict[str, str]) -> Iterator[SeriesEntry
         with as_pacs_errors():
             page = web.client.search_for_series(
                 search_filters={"Modality": "SM", **filters},
-                fields=["StudyInstanceUID", "NumberOfSeriesRelatedInstances"],
+                fields=["StudyInstanceUID", "NumberOfSeriesRelatedInstances", *PATIENT_KEYS],
                 limit=PAGE,
                 offset=offset,
             )
-        entries = [
-            SeriesEntry(*(first_value(row, tag) for tag in ("0020000D", "0020000E", "00201209"))) for row in page
-        ]
-        if not (new := [entry for entry in entries if entry.uid not in seen]):
+        if not (new := [entry for entry in map(_entry, page) if entry.uid not in seen]):
             return
         seen.update(entry.uid for entry in new)
         offset += len(page)
         yield from new
+
+
+def _entry(row: dict[str, Any]) -> SeriesEntry:
+    study, series, instances = (first_value(row, tag) for tag in ("0020000D", "0020000E", "00201209"))
+    return SeriesEntry(
+        study, series, instances, patient_digest(study, (first_value(row, tag) for tag in PATIENT_KEYS.values()))
+    )

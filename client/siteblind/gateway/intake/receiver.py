@@ -1,23 +1,27 @@
 """The DICOM storage SCP."""
 
 import logging
+import os
 import socket
 import tempfile
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from pydicom import uid
-from pynetdicom import AE, _config, build_context, evt
+from pynetdicom import AE, _config, evt
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from pynetdicom.transport import ThreadedAssociationServer
 
 from siteblind import metrics
 from siteblind._util.listening import binding
 from siteblind.gateway import monitoring
+from siteblind.gateway.association import LARGEST_PDU
 from siteblind.gateway.config import Config
 from siteblind.gateway.jobs.inbox import Inbox, is_uid
 from siteblind.gateway.jobs.state import State
+from siteblind.gateway.reports.commitment import STORAGE_COMMITMENT, Commitments
 from siteblind.slides.dicom.headers import read_header
 from siteblind.slides.dicom.series import WHOLE_SLIDE
 
@@ -31,7 +35,7 @@ SYNTAXES = [
     *(uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian),
 ]
 MOST_ASSOCIATIONS = 32
-LARGEST_PDU = 2**20
+SPARE_BYTES = 4 * LARGEST_PDU
 
 
 class _Server(ThreadedAssociationServer):
@@ -53,37 +57,64 @@ class _Server(ThreadedAssociationServer):
         super().finish_request(secured, client_address)
 
 
-def start_receiver(config: Config, state: State, has_room: Callable[[], bool]) -> None:
-    listener, inbox = config.dicom, Inbox(state.inbox)
-    # pynetdicom then writes an instance to the temporary folder as it arrives, and holds none of it in memory.
-    _config.STORE_RECV_CHUNKED_DATASET, tempfile.tempdir = True, str(state.incoming)
-    _config.LOG_HANDLER_LEVEL = "none"
-    entity = AE(listener.ae_title)
-    entity.require_calling_aet, entity.require_called_aet = list(config.pacs_of_sender), True
-    entity.maximum_associations, entity.maximum_pdu_size = MOST_ASSOCIATIONS, LARGEST_PDU
-    entity.add_supported_context(Verification)
-    entity.add_supported_context(WHOLE_SLIDE, list(SYNTAXES))
-    for outcome in OUTCOMES.values():
-        monitoring.INSTANCES.labels(outcome)
+class Receiver:
+    """Takes instances into the inbox, whether a PACS sends them on an association of its own or on ours."""
 
-    def store(event: Any) -> int:
+    def __init__(self, config: Config, state: State, room: Callable[[], float]) -> None:
+        self._config, self._inbox, self._room = config, Inbox(state.inbox), room
+        # pynetdicom then writes an instance to the temporary folder as it arrives, and holds none of it in memory.
+        _config.STORE_RECV_CHUNKED_DATASET, tempfile.tempdir = True, str(state.incoming)
+        _config.LOG_HANDLER_LEVEL = "none"
+        self.handlers: list[Any] = [
+            (evt.EVT_C_STORE, self._store),
+            (evt.EVT_PDU_RECV, self._watch_room),
+            (evt.EVT_CONN_CLOSE, _discard_partial_file),
+        ]
+        for outcome in OUTCOMES.values():
+            monitoring.INSTANCES.labels(outcome)
+
+    def listen(self, commitments: Commitments) -> None:
+        listener = self._config.dicom
+        entity = AE(listener.ae_title)
+        entity.require_calling_aet, entity.require_called_aet = list(self._config.pacs_of_sender), True
+        entity.maximum_associations, entity.maximum_pdu_size = MOST_ASSOCIATIONS, LARGEST_PDU
+        entity.add_supported_context(Verification)
+        entity.add_supported_context(WHOLE_SLIDE, list(SYNTAXES))
+        entity.add_supported_context(STORAGE_COMMITMENT, scu_role=True, scp_role=True)
+        handlers = [*self.handlers, (evt.EVT_REQUESTED, _follow_senders_order), (evt.EVT_REJECTED, _note)]
+        handlers.append((evt.EVT_N_EVENT_REPORT, commitments.take_answer))
+        context = listener.tls.files.server_context() if listener.tls else None
+        with binding(*(address := (listener.host, listener.port or 0)), "dicom_port"):
+            server = entity.make_server(address, ssl_context=context, evt_handlers=handlers, server_class=_Server)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+
+    def _store(self, event: Any) -> int:
+        file, sender = event.dataset_path, event.assoc.remote["ae_title"]
         with metrics.STAGES.labels("store").time():
-            status = _store(event, inbox) if has_room() else OUT_OF_RESOURCES
+            status = _add(file, sender, self._inbox) if file.exists() and self._room() > 0 else OUT_OF_RESOURCES
+        file.unlink(missing_ok=True)
         monitoring.INSTANCES.labels(OUTCOMES[status]).inc()
         if status:
-            log.warning("Refused an instance from %s: %s.", event.assoc.requestor.ae_title, OUTCOMES[status])
+            log.warning("Refused an instance from %s: %s.", sender, OUTCOMES[status])
         return status
 
-    handlers: Any = [(evt.EVT_C_STORE, store), (evt.EVT_REQUESTED, _follow_senders_order), (evt.EVT_REJECTED, _note)]
-    context = listener.tls.files.server_context() if listener.tls else None
-    with binding(*(address := (listener.host, listener.port or 0)), "dicom_port"):
-        server = entity.make_server(address, ssl_context=context, evt_handlers=handlers, server_class=_Server)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
+    def _watch_room(self, event: Any) -> None:
+        if self._room() < SPARE_BYTES:
+            _discard_partial_file(event)
 
 
-def _store(event: Any, inbox: Inbox) -> int:
+def _discard_partial_file(event: Any) -> None:
+    """Free the room of an instance that is arriving. The rest of it goes nowhere, so that it can still be refused."""
+    file = getattr(event.assoc.dimse.message, "_data_set_file", None)  # pynetdicom offers no other way to it.
+    if file and not file.closed and (path := Path(file.name)).exists():
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), file.fileno())
+        path.unlink(missing_ok=True)
+
+
+def _add(file: Path, sender: str, inbox: Inbox) -> int:
     try:
-        header = read_header(event.dataset_path)
+        header = read_header(file)
         kind, uids = header.SOPClassUID, (header.StudyInstanceUID, header.SeriesInstanceUID, header.SOPInstanceUID)
     except Exception:  # noqa: BLE001  # A damaged header fails in any way at all.
         return NOT_UNDERSTOOD
@@ -92,23 +123,22 @@ def _store(event: Any, inbox: Inbox) -> int:
     if not all(map(is_uid, uids)):
         return NOT_UNDERSTOOD
     try:
-        inbox.add(event.dataset_path, uids[1], uids[2], event.assoc.requestor.ae_title)
+        inbox.add(file, uids[1], uids[2], sender)
     except OSError:
         return OUT_OF_RESOURCES
     return STORED
 
 
 def _follow_senders_order(event: Any) -> None:
-    """Accept encodings in the sender's order. It names its stored one first, and would recompress for another."""
-    asked = event.assoc.requestor.primitive.presentation_context_definition_list
-    offered = [each for context in asked if context.abstract_syntax == WHOLE_SLIDE for each in context.transfer_syntax]
-    if order := [syntax for syntax in dict.fromkeys(offered) if syntax in SYNTAXES]:
-        event.assoc.acceptor.supported_contexts = [build_context(Verification), build_context(WHOLE_SLIDE, order)]
-    elif any(context.abstract_syntax != Verification for context in asked):
-        log.warning(
-            "%r offers no whole-slide image in an encoding that we read.",
-            event.assoc.requestor.primitive.calling_ae_title,
-        )
+    """Accept each context's first encoding that we read. A sender names its stored one first, and would recompress."""
+    request, is_usable = event.assoc.requestor.primitive, False
+    for context in (asked := request.presentation_context_definition_list):
+        if context.abstract_syntax == WHOLE_SLIDE and (
+            known := [each for each in context.transfer_syntax if each in SYNTAXES]
+        ):
+            context.transfer_syntax, is_usable = known[:1], True
+    if not is_usable and any(context.abstract_syntax not in (Verification, STORAGE_COMMITMENT) for context in asked):
+        log.warning("%r offers no whole-slide image in an encoding that we read.", request.calling_ae_title)
 
 
 def _note(event: Any) -> None:

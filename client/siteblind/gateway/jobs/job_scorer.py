@@ -5,21 +5,23 @@ from typing import Any
 
 from siteblind import metrics
 from siteblind._util.files import atomic_files, sync, write_text
-from siteblind.errors import NonFiniteError, PacsError, ScaleError, SiteblindError, SlideError
+from siteblind.errors import NonFiniteError, PacsError, ScaleError, SiteblindError, SlideError, StainError
 from siteblind.gateway.config import Config
 from siteblind.gateway.jobs.inbox import Inbox
+from siteblind.gateway.jobs.job import Job, Outcome, Request
 from siteblind.gateway.jobs.model_client import ModelClient
-from siteblind.gateway.jobs.queue import Outcome, Request
 from siteblind.gateway.jobs.retries import Retrier
 from siteblind.gateway.jobs.shift_watch import ShiftWatch
 from siteblind.gateway.jobs.state import State
-from siteblind.gateway.reports.objects import result_objects
+from siteblind.gateway.reports.context import ReportContext
+from siteblind.gateway.reports.objects import result_objects, unscored_objects
+from siteblind.model.card import ModelIdentity
 from siteblind.results.hdf5 import read_signature, write_hdf5
 from siteblind.results.result import ScoredResult, SlideResult
 from siteblind.scoring.scorer import ScoreOptions, count_slide
 from siteblind.slides.dicom.headers import read_header
 from siteblind.slides.dicom.location import Location, ReceivedSeries, WebSeries
-from siteblind.status import Status
+from siteblind.status import JobState, Status
 
 REFERENCE_TILES = 100
 
@@ -31,16 +33,17 @@ class JobScorer:
 
     def score(self, job: str, request: Request, retried: Retrier) -> Outcome:
         if request.model is None:
-            metrics.SLIDES.labels(Status.SKIPPED, request.site).inc()
-            return Outcome(status=Status.SKIPPED, error="No rule matches it.")
+            return _skipped(request, "No rule matches it.")
         if request.model not in self._models or request.pacs not in self._config.pacs:
             raise SiteblindError("Its model or PACS is no longer in the config; retry it to route it anew.")
-        series = self._received(request) if request.via == "dicom" else retried(lambda: self._found(request))
-        header = read_header(series.files[0]) if isinstance(series, ReceivedSeries) else series.headers[0]
-        result = self._result(retried, self._models[request.model], request, series)
+        series, header = self._slide(request, retried)
+        try:
+            result = self._result(retried, self._models[request.model], request, series)
+        except StainError as error:
+            return _skipped(request, str(error))
         with metrics.STAGES.labels("write").time():
             kinds = self._config.pacs[request.pacs].objects
-            objects = result_objects(header, result, request.enlargement, kinds, request.revision)
+            sent, objects = result_objects(header, result, kinds, request.last)
             retried(lambda: self._keep(job, result, objects))
         count_slide(record := result.record, request.site)
         self._shifts.observe(read_signature(self._state.results / f"{job}.h5"))
@@ -54,7 +57,21 @@ class JobScorer:
             encoder_sha256=result.card.encoder.weights_sha256 if result.card.encoder else None,
             engine=record.provenance.engine,
             objects={kind: str(dataset.SOPInstanceUID) for kind, dataset in objects.items()},
+            sent=sent,
         )
+
+    def notice(self, job: Job, retried: Retrier) -> dict[str, Any]:
+        """Build what tells the PACS that a job was set aside. This needs no Triton, which may have been the cause."""
+        request = job.request
+        model = ModelIdentity(name=request.model or "none", id="unknown", encoder=None, licence=None, notice="")
+        cause = f"No score will come until an operator has it tried again. {job.problem}"
+        context = ReportContext(self._slide(request, retried)[1], job.notice, model, JobState.SET_ASIDE, cause)
+        return unscored_objects(context, self._config.pacs[request.pacs].objects)
+
+    def _slide(self, request: Request, retried: Retrier) -> tuple[Location, Any]:
+        """Return where the slide is, and the header of its finest level."""
+        series = self._received(request) if request.via == "dicom" else retried(lambda: self._found(request))
+        return series, read_header(series.files[0]) if isinstance(series, ReceivedSeries) else series.headers[0]
 
     def _found(self, request: Request) -> WebSeries:
         with closing(self._config.pacs[request.pacs].web()) as web:
@@ -81,7 +98,7 @@ class JobScorer:
         try:
             if not fault:
                 return retried(score)
-        except NonFiniteError:  # The server's fault, which the PACS should not be told as the slide's.
+        except (NonFiniteError, StainError):  # Neither is a fault of the slide, as the PACS would be told.
             raise
         except ScaleError as error:  # A PACS's user has no command line for the remedy.
             fault = f"{error.cause}."
@@ -100,3 +117,8 @@ class JobScorer:
                 dataset.save_as(staged, enforce_file_format=True)
         for folder in (results, self._state.outbox):
             sync(folder)
+
+
+def _skipped(request: Request, cause: str) -> Outcome:
+    metrics.SLIDES.labels(Status.SKIPPED, request.site).inc()
+    return Outcome(status=Status.SKIPPED, error=cause)

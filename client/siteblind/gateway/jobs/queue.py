@@ -2,84 +2,27 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import count
-from typing import Any, Literal
+from typing import Any
 
 from dbos import DBOSClient, DBOSPortableJSONSerializer, WorkflowStatus
 from sqlalchemy.exc import SQLAlchemyError
 
-from siteblind._util.documents import Document
 from siteblind._util.files import short_digest
 from siteblind.errors import SiteblindError
+from siteblind.gateway.jobs.job import Job, Outcome, Request
 from siteblind.gateway.jobs.state import DATABASE_VARIABLE, State
 from siteblind.status import JobState, Status
 
 APPLICATION, VERSION = "siteblind", "1"
 """DBOS resumes only jobs of the same version, so this is the version of the format and not of the release."""
-SCORE, DELIVER, ASK = "score", "deliver", "ask"
+SCORE, DELIVER, ASK, NOTIFY, DESCRIBE = "score", "deliver", "ask", "notify", "describe"
 """Each names a workflow and its queue. Stored jobs refer to these names and to their steps', so none may change."""
-DELIVERY = "-delivery"
+DELIVERY, NOTICE = "-delivery", "-notice"
 UNFINISHED = ["ENQUEUED", "PENDING"]
 SET_ASIDE = ["ERROR", "MAX_RECOVERY_ATTEMPTS_EXCEEDED", "CANCELLED"]
 PAGE = 500
-
-
-class Request(Document):
-    """A job's stored input. It names the slide by UIDs alone."""
-
-    series: str
-    study: str
-    pacs: str
-    via: Literal["dicom", "dicomweb"]
-    site: str
-    stamp: str
-    """This digest changes whenever the series or the rules do."""
-    model: str | None = None
-    """This is the model's name in the config, or None if no rule matches."""
-    instances: tuple[str, ...] = ()
-    enlargement: float | None = None
-    fault: str | None = None
-    open_levels: tuple[int, ...] = ()
-    """These are the widths of the levels to which a later instance could add frames."""
-    revision: int = 0
-    """This counts the earlier scores of the slide that were made before all of its frames had arrived."""
-
-
-class Outcome(Document):
-    status: Status
-    error: str | None = None
-    tiles: int = 0
-    model_name: str | None = None
-    model_id: str | None = None
-    adaptor_sha256: str | None = None
-    encoder_sha256: str | None = None
-    engine: str | None = None
-    objects: dict[str, str] | None = None
-    """This gives the SOP Instance UID of each kind of object."""
-
-
-@dataclass(frozen=True)
-class Job:
-    id: str
-    state: JobState
-    request: Request
-    outcome: Outcome | None
-    problem: str | None
-    """This says why the job was set aside, or why it last had to be tried again."""
-    created: datetime
-    updated: datetime
-    worker: str | None
-
-    @property
-    def is_finished(self) -> bool:
-        return self.state in (JobState.DELIVERED, JobState.SKIPPED, JobState.SET_ASIDE)
-
-    @property
-    def is_answered(self) -> bool:
-        """Tell whether the PACS has received a score, or a report that there is no tissue."""
-        return self.state == JobState.DELIVERED and self.outcome is not None and self.outcome.status != Status.FAILED
 
 
 class JobQueue:
@@ -116,7 +59,14 @@ class JobQueue:
         """Have a gateway look at a series: in the PACS if there is a `study`, or else in the inbox."""
         return self._enqueue(ASK, {}, pacs, study, series, again)
 
-    def answer(self, asked: str) -> str | None:
+    def notify(self, job: Job) -> None:
+        """Have the PACS told that the job was set aside. Asking again changes nothing."""
+        self._enqueue(NOTIFY, {"workflow_id": job.id + NOTICE, "queue_partition_key": job.request.pacs}, job.id)
+
+    def ask_for_models(self) -> str:
+        return self._enqueue(DESCRIBE, {})
+
+    def answer(self, asked: str) -> Any:
         (row,) = self._client.list_workflows(workflow_ids=[asked])
         if row.status in SET_ASIDE:
             raise SiteblindError(_problem(row))
@@ -136,8 +86,11 @@ class JobQueue:
         return jobs
 
     def get(self, job: str) -> Job | None:
-        rows = {row.workflow_id: row for row in self._client.list_workflows(workflow_ids=[job, job + DELIVERY])}
-        return _job(rows[job], rows.get(job + DELIVERY)) if job in rows and rows[job].name == SCORE else None
+        rows = {
+            row.workflow_id: row
+            for row in self._client.list_workflows(workflow_ids=[job, job + DELIVERY, job + NOTICE])
+        }
+        return _job(rows[job], rows) if job in rows and rows[job].name == SCORE else None
 
     def newest_first(self) -> Iterator[Job]:
         until = datetime.now(UTC).isoformat()  # Or a job that arrives meanwhile would shift the pages.
@@ -145,21 +98,24 @@ class JobQueue:
             rows = self._client.list_workflows(name=SCORE, sort_desc=True, limit=PAGE, offset=offset, end_time=until)
             if not rows:
                 return
-            sent = self._client.list_workflows(workflow_ids=[row.workflow_id + DELIVERY for row in rows])
+            sent = self._client.list_workflows(
+                workflow_ids=[row.workflow_id + end for row in rows for end in (DELIVERY, NOTICE)]
+            )
             by_id = {row.workflow_id: row for row in sent}
-            yield from (_job(row, by_id.get(row.workflow_id + DELIVERY)) for row in rows)
+            yield from (_job(row, by_id) for row in rows)
 
     def unfinished(self) -> dict[str, tuple[JobState, datetime]]:
         """Return the state of each series that has an unfinished job, and the time when it reached that state."""
         rows = self._brief(name=[SCORE, DELIVER], status=UNFINISHED)
         return {_series_and_number(row.workflow_id)[0]: (_stage(row), _time(row.created_at)) for row in rows}
 
-    def count_set_aside(self) -> int:
-        """Count the jobs that were set aside and have not been followed by another job for the same series."""
+    def set_aside(self) -> list[str]:
+        """List the jobs that were set aside and have not been followed by another job for the same series."""
         ids = [_series_and_number(row.workflow_id) for row in self._brief(name=[SCORE, DELIVER], status=SET_ASIDE)]
-        later = [_job_id(series, number + 1) for series, number in ids]
-        pages = (later[start : start + PAGE] for start in range(0, len(later), PAGE))
-        return len(later) - sum(len(self._brief(workflow_ids=page)) for page in pages)
+        later = {_job_id(series, number + 1): _job_id(series, number) for series, number in ids}
+        pages = (list(later)[start : start + PAGE] for start in range(0, len(later), PAGE))
+        followed = {row.workflow_id for page in pages for row in self._brief(workflow_ids=page)}
+        return [job for successor, job in later.items() if successor not in followed]
 
     def _brief(self, **filters: Any) -> list[WorkflowStatus]:
         return self._client.list_workflows(load_input=False, load_output=False, **filters)
@@ -183,7 +139,8 @@ def unreachable_database(error: Exception) -> SiteblindError:
     return SiteblindError(f"Cannot open the jobs database ({type(error).__name__}); check {DATABASE_VARIABLE}.")
 
 
-def _job(scoring: WorkflowStatus, delivery: WorkflowStatus | None) -> Job:
+def _job(scoring: WorkflowStatus, others: dict[str, WorkflowStatus]) -> Job:
+    delivery, notice = (others.get(scoring.workflow_id + end) for end in (DELIVERY, NOTICE))
     last, outcome = delivery or scoring, scoring.output and Outcome.model_validate(scoring.output)
     assert scoring.input is not None
     return Job(
@@ -195,6 +152,7 @@ def _job(scoring: WorkflowStatus, delivery: WorkflowStatus | None) -> Job:
         created=_time(scoring.created_at),
         updated=_time(last.updated_at),
         worker=last.executor_id,
+        has_notice=notice is not None and notice.status not in SET_ASIDE,
     )
 
 

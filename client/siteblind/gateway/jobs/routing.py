@@ -6,10 +6,9 @@ from typing import Any
 
 from pydicom.multival import MultiValue
 from pydicom.sequence import Sequence
-from pydicom.sr.codedict import codes
-from pydicom.sr.coding import Code
 
 from siteblind.gateway.config import Config, Rule
+from siteblind.slides.dicom.stains import staining_substances
 
 SPECIMEN_TEXTS = ("SpecimenShortDescription", "SpecimenDetailedDescription")
 SPECIMEN_CODES = ("SpecimenTypeCodeSequence", "PrimaryAnatomicStructureSequence")
@@ -26,7 +25,7 @@ def _matches(rule: Rule, header: Any, sender: str) -> bool:
     descriptions = [specimen.get(keyword) for specimen in specimens for keyword in SPECIMEN_TEXTS + SPECIMEN_CODES]
     conditions = [
         (rule.sender, [sender]),
-        (rule.stain, [stain for specimen in specimens for stain in _stains(specimen)]),
+        (rule.stain, list(staining_substances(header))),
         (rule.specimen, [header.get("BodyPartExamined"), *descriptions]),
         *((patterns, [header.get(keyword)]) for keyword, patterns in rule.attributes.items()),
     ]
@@ -34,22 +33,6 @@ def _matches(rule: Rule, header: Any, sender: str) -> bool:
         patterns is None or any(fnmatchcase(text, each.casefold()) for text in _texts(values) for each in patterns)
         for patterns, values in conditions
     )
-
-
-def _stains(specimen: Any) -> Iterator[Any]:
-    for step in specimen.get("SpecimenPreparationSequence") or ():
-        items = step.get("SpecimenPreparationStepContentItemSequence") or ()
-        if any(_has_code(item, "ConceptCodeSequence", codes.SCT.Staining) for item in items):
-            substances = (
-                item for item in items if _has_code(item, "ConceptNameCodeSequence", codes.SCT.UsingSubstance)
-            )
-            yield from (item.get("ConceptCodeSequence") or item.get("TextValue") for item in substances)
-
-
-def _has_code(item: Any, keyword: str, wanted: Code) -> bool:
-    """pydicom counts a code of the retired SNOMED RT as equal to its successor in SNOMED CT."""
-    values = [str(code.get("CodeValue")) for code in item.get(keyword) or ()]
-    return any(wanted in (Code(value, "SCT", ""), Code(value, "SRT", "")) for value in values)
 
 
 def _texts(values: Iterable[Any]) -> Iterator[str]:

@@ -5,9 +5,11 @@ import os
 import shutil
 import socket
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
+from uuid import uuid4
 
 from siteblind._util.documents import Document
 from siteblind._util.files import write_text
@@ -26,6 +28,7 @@ class State:
     def __init__(self, folder: Path) -> None:
         self.folder, self._marker = folder.absolute(), folder / "gateway.json"
         self.inbox, self.outbox, self.results = (self.folder / name for name in ("inbox", "outbox", "results"))
+        self.uncommitted, self.fetched = self.folder / "uncommitted", self.folder / "fetched"
         server = os.environ.get(DATABASE_VARIABLE)
         self._own_database = None if server else self.folder / "jobs.sqlite"
         self.database_url = server or f"sqlite:///{self._own_database}"
@@ -52,7 +55,15 @@ class State:
         if not self._marker.exists():
             write_text(self._marker, StateFormat().to_json())
         self._require_format()
-        for folder in (self.inbox, self.outbox, self.results, self.incoming.parent, self.incoming):
+        for folder in (
+            self.inbox,
+            self.outbox,
+            self.results,
+            self.uncommitted,
+            self.fetched,
+            self.incoming.parent,
+            self.incoming,
+        ):
             folder.mkdir(0o700, exist_ok=True)
         try:
             fcntl.flock(os.open(self.incoming, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -70,12 +81,24 @@ class State:
         """Return each file in the outbox with the id of its job."""
         return {path: path.name.rsplit(".", 2)[0] for path in self.outbox.glob("*.dcm")}
 
+    @contextmanager
+    def fetching(self, series: str) -> Iterator[None]:
+        """Keep every worker from acting on a series while only a part of it has been fetched."""
+        (marker := self.incoming / f"{series}_{uuid4().hex}.fetching").touch()
+        try:
+            yield
+        finally:
+            marker.unlink(missing_ok=True)
+
+    def being_fetched(self) -> set[str]:
+        return {path.name.partition("_")[0] for path in self.incoming.parent.glob("*/*.fetching")}
+
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.inbox).free
 
 
-def remove_older(folder: Path, seconds: float) -> None:
-    for path in folder.iterdir():
+def remove_older(folder: Path, seconds: float, pattern: str = "*") -> None:
+    for path in folder.glob(pattern):
         with suppress(FileNotFoundError):  # Another worker was quicker.
             if path.is_file() and time.time() - path.stat().st_mtime >= seconds:
                 path.unlink()

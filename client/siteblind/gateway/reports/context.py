@@ -1,8 +1,6 @@
 """What all objects of one result have in common: the slide, the model and their identifiers."""
 
 import copy
-import re
-import uuid
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -12,14 +10,17 @@ import highdicom as hd
 from pydicom.sr.coding import Code
 
 from siteblind._util.files import short_digest
+from siteblind.gateway.reports.lineage import MAKER, SentReport, derived_uid
+from siteblind.gateway.reports.text import UTF_8, choose_character_set, line
+from siteblind.model.card import ModelIdentity
 from siteblind.results.record import SlideRecord
-from siteblind.status import Status
-from siteblind.tiler.job import TILER_REVISION
+from siteblind.status import JobState, Status
 
 Sop = TypeVar("Sop", bound=hd.SOPClass)
 
-MAKER, SCHEME, UTF_8 = "siteblind", "99SITEBLIND", "ISO_IR 192"
-SERIES_NUMBERS = {"report": 9001, "heatmap": 9002, "picture": 9003}
+SCHEME = "99SITEBLIND"
+KINDS = ("report", "heatmap", "picture")
+FIRST_SERIES_NUMBER, SERIES_NUMBERS = 9_000_000, 100_000
 MAY_BE_EMPTY = ("IssuerOfTheContainerIdentifierSequence", "ContainerTypeCodeSequence")
 PATIENT = ("PatientID", "PatientName", "PatientBirthDate", "PatientSex")
 STUDY = ("AccessionNumber", "StudyID", "StudyDate", "StudyTime", "ReferringPhysicianName")
@@ -29,26 +30,19 @@ STUDY = ("AccessionNumber", "StudyID", "StudyDate", "StudyTime", "ReferringPhysi
 class ReportContext:
     header: Any
     """This is the header of the finest level that was read."""
-    record: SlideRecord
-    enlargement: float | None
-    revision: int = 0
+    sent: SentReport
+    model: ModelIdentity
+    status: Status | JobState
+    cause: str | None
+    record: SlideRecord | None = None
+    """A job that was set aside has none."""
 
     def __post_init__(self) -> None:
-        self.header.decode()  # Its text is to be written in another character set.
+        # Reading each element decodes it, for writing in another character set. `decode` would spoil a name from JSON.
+        list(self.header.iterall())
 
     def uid(self, purpose: str) -> hd.UID:
-        """The same slide, model, tiler and outcome give the same UIDs, so that a retry makes no duplicate."""
-        record = self.record
-        key = (
-            f"{self.header.StudyInstanceUID}/{self.header.SeriesInstanceUID}",
-            record.model.id,
-            record.status,
-            record.error,
-            float(self.enlargement or 1),
-            *filter(None, [self.revision, record.profile]),
-            *([] if record.status == Status.FAILED else [f"tiler {TILER_REVISION}"]),
-        )
-        return derived_uid("|".join(map(str, (*key, purpose))))
+        return hd.UID(derived_uid(f"{self.sent.key}|{purpose}"))
 
     @cached_property
     def source(self) -> Any:
@@ -59,34 +53,38 @@ class ReportContext:
             source.update({keyword: [] for keyword in MAY_BE_EMPTY if keyword not in source})
         return source
 
+    @property
+    def container(self) -> str:
+        """This names the slide among those of its case."""
+        return str(self.header.get("ContainerIdentifier") or f"Series {self.header.SeriesInstanceUID}")
+
     def identifiers(self, kind: str) -> dict[str, Any]:
         """Return the arguments that each of highdicom's constructors takes."""
+        slide = int(short_digest(str(self.header.SeriesInstanceUID)), 16) % SERIES_NUMBERS
         return {
             "series_instance_uid": self.uid(f"{kind} series"),
             "sop_instance_uid": self.uid(kind),
-            "series_number": SERIES_NUMBERS[kind],
+            "series_number": FIRST_SERIES_NUMBER + 10 * slide + KINDS.index(kind) + 1,
             "instance_number": 1,
             "manufacturer": MAKER,
-            "manufacturer_model_name": line(self.record.model.name),
+            "manufacturer_model_name": line(self.model.name),
             "software_versions": version("siteblind"),
-            "device_serial_number": self.record.model.id,
+            "device_serial_number": self.model.id,
             "specific_character_set": UTF_8,
         }
 
     def finished(self, dataset: Sop, kind: str) -> Sop:
         """Add the patient's details as the slide has them, and the model's notice."""
-        dataset.copy_patient_and_study_information(self.header)
-        dataset.SpecificCharacterSet = UTF_8
-        status = "" if self.record.status == Status.SCORED else f", {self.record.status.replace('_', ' ')}"
-        warning = " - NOT FOR DIAGNOSIS" if "not for diagnos" in self.record.model.notice.casefold() else ""
-        dataset.SeriesDescription = f"{MAKER} {kind}{status}{warning}"
+        dataset.copy_patient_and_study_information(copy.deepcopy(self.header))
+        status = "" if self.status == Status.SCORED else f", {self.status.replace('_', ' ')}"
+        warning = " - NOT FOR DIAGNOSIS" if "not for diagnos" in self.model.notice.casefold() else ""
+        about = f"{MAKER} {kind}{status}{warning}"
+        # The slides of a case differ at the end of their identifiers.
+        dataset.SeriesDescription = f"{line(self.container[::-1], 63 - len(about))[::-1]} {about}"
         if "PixelData" in dataset:
-            dataset.ImageComments, dataset.PatientOrientation = self.record.model.notice[:2500], None
+            dataset.ImageComments, dataset.PatientOrientation = self.model.notice[:2500], None
+        choose_character_set(dataset)
         return dataset
-
-
-def derived_uid(name: str) -> hd.UID:
-    return hd.UID(f"2.25.{uuid.uuid5(uuid.NAMESPACE_URL, f'{MAKER}:{name}').int}")
 
 
 def own_code(value: str, meaning: str) -> Code:
@@ -96,8 +94,3 @@ def own_code(value: str, meaning: str) -> Code:
 def class_code(prefix: str, name: str, meaning: str) -> Code:
     """Make a code for a class. Its value is a digest, because the user's text may not fit into one."""
     return own_code(f"{prefix}-{short_digest(name)[:12]}", meaning)
-
-
-def line(text: str) -> str:
-    """Fit text into a DICOM Long String, in which a backslash would begin a second value."""
-    return re.sub(r"[\\\x00-\x1f\x7f]", " ", text).encode()[:64].decode(errors="ignore").strip() or "-"

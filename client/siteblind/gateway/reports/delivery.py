@@ -1,80 +1,60 @@
 """Stores a result's objects in a PACS, by C-STORE or by STOW-RS."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from uuid import uuid4
 
 import requests
 from pydicom import Dataset
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
-from pynetdicom import AE
+from pynetdicom import build_context
 from pynetdicom.association import Association
+from pynetdicom.presentation import PresentationContext
 from pynetdicom.status import code_to_category
 
 from siteblind.errors import PacsError, PacsOutageError
-from siteblind.gateway.config import Pacs, Peer
+from siteblind.gateway.association import accepts, associated
+from siteblind.gateway.config import Pacs
 from siteblind.slides.dicom.web_client import TIMEOUT_S, DicomWeb, as_pacs_errors, first_value
 
-CONNECT_S, ANSWER_S = 10, 120
-OUT_OF_RESOURCES = range(0xA700, 0xA800)
+OUTAGES = (*range(0xA700, 0xA800), 0x0110, 0x0213)
+"""These are out of resources, processing failure and resource limitation. Archives answer a full disk with any."""
+DUPLICATE, AZURE_DUPLICATE = 0x0111, 0xB00E
 OK, PARTLY, CONFLICT = 200, 202, 409
-
-PROCESSING_FAILURE = 0x0110
 
 
 def deliver(datasets: Sequence[Dataset], pacs: Pacs, own_title: str) -> None:
     """Store the objects in the PACS. One that it refuses does not hold back the others."""
     if pacs.dicom is None:
         with closing(pacs.web()) as web:
-            refused = [dataset for dataset in datasets if not _is_stored(_stow(web, dataset))]
+            refused = [dataset for dataset in datasets if not _stow(web, dataset)]
     else:
-        association = _associate(datasets, pacs.dicom, pacs, own_title)
-        try:
+        with associated(pacs, own_title, plain_contexts(each.SOPClassUID for each in datasets)) as association:
             refused = [dataset for dataset in datasets if not _store(association, dataset)]
-        finally:
-            association.release()
     if refused:
         names = ", ".join(dataset.SOPClassUID.name for dataset in refused)
         raise PacsError(f"The PACS refused {names}; allow that there, or leave it out of `objects`.")
 
 
-def _associate(datasets: Sequence[Dataset], peer: Peer, pacs: Pacs, own_title: str) -> Association:
-    entity = AE(own_title)
-    entity.connection_timeout, entity.dimse_timeout, entity.network_timeout = CONNECT_S, ANSWER_S, ANSWER_S
-    for dataset in datasets:
-        entity.add_requested_context(dataset.SOPClassUID, [ExplicitVRLittleEndian, ImplicitVRLittleEndian])
-    tls = (pacs.dicom_tls.files.client_context(), peer.host) if pacs.dicom_tls else None
-    unreachable = PacsOutageError(f"Cannot reach {peer.ae_title} at {peer.host}:{peer.port}; check that, and its TLS.")
-    try:
-        association = entity.associate(peer.host, peer.port, ae_title=peer.ae_title, tls_args=tls)
-    except OSError:
-        raise unreachable from None
-    if association.is_rejected:
-        raise PacsOutageError(f"{peer.ae_title} rejects the association; register {own_title} there.")
-    if not (association.is_established or association.rejected_contexts):
-        raise unreachable
-    return association
+def plain_contexts(sop_classes: Iterable[str]) -> list[PresentationContext]:
+    return [build_context(each, [ExplicitVRLittleEndian, ImplicitVRLittleEndian]) for each in sop_classes]
 
 
 def _store(association: Association, dataset: Dataset) -> bool:
-    if dataset.SOPClassUID not in (context.abstract_syntax for context in association.accepted_contexts):
+    if not accepts(association, dataset.SOPClassUID):
         return False
     try:
-        return _is_stored(association.send_c_store(dataset).get("Status"))
+        status = association.send_c_store(dataset).get("Status")
     except RuntimeError:  # The association has ended.
-        return _is_stored(None)
+        status = None
+    if status is None or status in OUTAGES:
+        raise _outage()
+    return status == DUPLICATE or code_to_category(status) in ("Success", "Warning")
 
 
-def _is_stored(status: int | None) -> bool:
-    if status is None or status in OUT_OF_RESOURCES:
-        raise PacsOutageError("The PACS broke off, or is out of room; see its log.")
-    # 0111, duplicate instance, is how some say that an earlier try got through.
-    return status == 0x0111 or code_to_category(status) in ("Success", "Warning")
-
-
-def _stow(web: DicomWeb, dataset: Dataset) -> int:
-    """Store an object and return its status as C-STORE would. dicomweb-client takes a login page for success."""
+def _stow(web: DicomWeb, dataset: Dataset) -> bool:
+    """Store an object, and tell whether the PACS lists it as stored. dicomweb-client takes a login page for success."""
     dataset.save_as(file := io.BytesIO(), enforce_file_format=True)
     boundary = uuid4().hex
     body = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n".encode() + file.getvalue()
@@ -89,8 +69,22 @@ def _stow(web: DicomWeb, dataset: Dataset) -> int:
         )
         if reply.status_code not in (OK, PARTLY, CONFLICT):
             raise requests.HTTPError(response=reply)
-        answer = reply.json() if reply.content else None
-        if failure := answer and first_value(answer, "00081198"):
-            return int(first_value(failure, "00081197") or PROCESSING_FAILURE)
-        is_stored = reply.status_code == OK if answer is None else first_value(answer, "00081199")
-    return 0 if is_stored else PROCESSING_FAILURE
+        answer = reply.json() if reply.content else {}
+        if not (failure := first_value(answer, "00081198")):
+            listed = first_value(first_value(answer, "00081199") or {}, "00081155")
+            if listed == dataset.SOPInstanceUID or _is_in(web, dataset):
+                return True
+            raise _outage()  # A full Orthanc lists the object neither as stored nor as failed.
+        if (reason := int(first_value(failure, "00081197") or 0)) in OUTAGES:
+            raise _outage()
+        return reason in (DUPLICATE, AZURE_DUPLICATE) and _is_in(web, dataset)
+
+
+def _is_in(web: DicomWeb, dataset: Dataset) -> bool:
+    """Search for an object that the reply did not list, such as one that an earlier try has stored."""
+    found = web.client.search_for_instances(dataset.StudyInstanceUID, dataset.SeriesInstanceUID)
+    return any(first_value(row, "00080018") == dataset.SOPInstanceUID for row in found)
+
+
+def _outage() -> PacsOutageError:
+    return PacsOutageError("The PACS broke off, or cannot store just now, as when its disk is full; see its log.")

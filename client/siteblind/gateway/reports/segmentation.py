@@ -4,8 +4,10 @@ import highdicom as hd
 import numpy as np
 from pydicom.sr.codedict import codes
 
-from siteblind.gateway.reports.context import MAKER, ReportContext, class_code, line
+from siteblind.gateway.reports.context import ReportContext, class_code
+from siteblind.gateway.reports.lineage import MAKER
 from siteblind.gateway.reports.placement import in_millimetres
+from siteblind.gateway.reports.text import line
 from siteblind.results.palette import class_colours
 from siteblind.results.result import ScoredResult
 
@@ -33,7 +35,7 @@ def segmentation(context: ReportContext, result: ScoredResult) -> hd.seg.Segment
         pixel_array=grid,
         segmentation_type="FRACTIONAL",
         fractional_type="PROBABILITY",
-        segment_descriptions=_segments(context, "" if tiles.evidence is None else "Influence for "),
+        segment_descriptions=_segments(result),
         pixel_measures=hd.PixelMeasuresSequence(spacing, measures.get("SliceThickness") or 0.001),
         plane_positions=[hd.PlanePositionSequence("SLIDE", first_centre, (1, 1))],
         tile_pixel_array=True,
@@ -41,7 +43,7 @@ def segmentation(context: ReportContext, result: ScoredResult) -> hd.seg.Segment
         dimension_organization_type="TILED_SPARSE",  # Older readers know no other kind of segmentation.
         omit_empty_frames=False,
         content_label="HEATMAP",
-        content_description=line(context.record.model.notice),
+        content_description=line(context.model.notice),
         **context.identifiers("heatmap"),
     )
     for item in (*dataset.DimensionOrganizationSequence, *dataset.DimensionIndexSequence):
@@ -49,8 +51,9 @@ def segmentation(context: ReportContext, result: ScoredResult) -> hd.seg.Segment
     return context.finished(dataset, "heatmap")
 
 
-def _segments(context: ReportContext, prefix: str) -> list[hd.seg.SegmentDescription]:
-    model, classes = context.record.model, context.record.probabilities or {}
+def _segments(result: ScoredResult) -> list[hd.seg.SegmentDescription]:
+    model, classes = result.record.model, result.record.probabilities
+    prefix = "" if result.tiles.evidence is None else "Influence for "
     algorithm = hd.AlgorithmIdentificationSequence(line(model.name), codes.DCM.ArtificialIntelligence, model.id, MAKER)
     return [
         hd.seg.SegmentDescription(
@@ -63,6 +66,6 @@ def _segments(context: ReportContext, prefix: str) -> list[hd.seg.SegmentDescrip
             display_color=hd.color.CIELabColor.from_rgb(*colour),
         )
         for number, (name, colour) in enumerate(
-            zip(classes, class_colours(classes, context.record.positive), strict=True), 1
+            zip(classes, class_colours(classes, result.record.positive), strict=True), 1
         )
     ]

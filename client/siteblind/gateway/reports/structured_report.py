@@ -1,19 +1,25 @@
 """The result as a structured report, after template TID 1500."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import highdicom as hd
 from highdicom import sr
+from pydicom import Dataset
 from pydicom.sr.codedict import codes
 
-from siteblind.gateway.reports.context import MAKER, ReportContext, class_code, derived_uid, own_code
+from siteblind.gateway.reports.context import ReportContext, class_code, own_code
+from siteblind.gateway.reports.lineage import MAKER, ReportId, derived_uid
 from siteblind.results.record import ScoredRecord, SlideRecord
-from siteblind.status import Status
+from siteblind.status import JobState, Status
 from siteblind.types import Floats
 
 OUTCOME, UNFAMILIAR = own_code("OUTCOME", "Outcome"), own_code("UNFAMILIAR", "Unlike the model's training data")
-OUTCOMES = {
+OUTCOMES: dict[Status | JobState, Any] = {
     Status.SCORED: own_code("SCORED", "Scored"),
     Status.NO_TISSUE: own_code("NO-TISSUE", "No tissue found"),
     Status.FAILED: own_code("FAILED", "Could not be scored"),
+    JobState.SET_ASIDE: own_code("SET-ASIDE", "Set aside without a score"),
 }
 CALLS = {"positive": codes.SCT.Positive, "negative": codes.SCT.Negative, None: own_code("NO-CALL", "No call")}
 PROFILE = own_code("PROFILE", "Hospital profile")
@@ -22,45 +28,69 @@ NO_UNITS, SQUARE_MM = codes.UCUM.NoUnits, codes.UCUM.SquareMillimeter
 
 
 def report(context: ReportContext, outline: Floats | None, comment: str | None) -> sr.Comprehensive3DSR:
-    """Build the report. `outline` is a closed polygon around the scored tiles, in millimetres."""
-    source, model = context.source, context.record.model
+    """Build the report. `outline` is a closed polygon in millimetres, around the scored tiles or else the slide."""
+    model = context.model
     observer = sr.DeviceObserverIdentifyingAttributes(derived_uid(model.id), model.name, MAKER, serial_number=model.id)
-    groups = [_findings(context, comment), *([] if outline is None else [_region(context, outline)])]
-    content = sr.MeasurementReport(
-        sr.ObservationContext(observer_device_context=sr.ObserverContext(codes.DCM.Device, observer)),
-        codes.SCT.ImagingProcedure,
-        groups,
+    about = sr.ObservationContext(
+        observer_device_context=sr.ObserverContext(codes.DCM.Device, observer), subject_context=_specimen(context)
     )
-    dataset = sr.Comprehensive3DSR([source], content, is_complete=True, **context.identifiers("report"))
+    content = sr.MeasurementReport(about, codes.SCT.ImagingProcedure, [_findings(context, outline, comment)])
+    dataset = sr.Comprehensive3DSR([context.source], content, is_complete=True, **context.identifiers("report"))
+    if context.sent.replaces:
+        dataset.PredecessorDocumentsSequence = [_reference(context.sent.replaces, dataset.SOPClassUID)]
     return context.finished(dataset, "report")
 
 
-def _findings(context: ReportContext, comment: str | None) -> sr.MeasurementsAndQualitativeEvaluations:
-    record = context.record
-    evaluations = [sr.QualitativeEvaluation(OUTCOME, OUTCOMES[record.status])]
-    if record.unfamiliar is not None:
-        evaluations.append(sr.QualitativeEvaluation(UNFAMILIAR, codes.SCT.Yes if record.unfamiliar else codes.SCT.No))
-    if record.threshold is not None:
-        call = CALLS[record.call]
-        evaluations.append(
-            sr.QualitativeEvaluation(class_code("L", str(record.positive), f"Call for {record.positive}"), call)
-        )
-    parameters = [f"encoder {record.model.encoder}", f"engine {record.provenance.engine}"]
-    group = sr.MeasurementsAndQualitativeEvaluations(
-        sr.TrackingIdentifier(context.uid("slide"), "Whole slide"),
-        algorithm_id=sr.AlgorithmIdentification(record.model.name, record.model.id, parameters),
-        measurements=_measurements(record) or None,
-        qualitative_evaluations=evaluations,
-        source_images=[sr.SourceImageForMeasurementGroup(context.header.SOPClassUID, context.header.SOPInstanceUID)],
-    )
-    texts = (record.error, record.profile_text, comment, record.model.notice)
+def _specimen(context: ReportContext) -> sr.SubjectContext:
+    """Slim needs all three identifiers, so any that the slide lacks is made from what it has."""
+    specimen = (context.header.get("SpecimenDescriptionSequence") or [{}])[0]
+    uid = specimen.get("SpecimenUID") or derived_uid(f"{context.header.SeriesInstanceUID}|specimen")
+    details = sr.SubjectContextSpecimen(uid, specimen.get("SpecimenIdentifier") or context.container, context.container)
+    return sr.SubjectContext(codes.DCM.Specimen, details)
+
+
+def _findings(context: ReportContext, outline: Floats | None, comment: str | None) -> Any:
+    """Put everything into one group, as Slim and OHIF expect a finding and an image region in each."""
+    record, header = context.record, context.header
+    parameters = [f"encoder {context.model.encoder}", f"engine {record.provenance.engine}"] if record else None
+    said = {
+        "tracking_identifier": sr.TrackingIdentifier(context.uid("slide"), "Whole slide"),
+        "finding_type": codes.SCT.Tissue,
+        "algorithm_id": sr.AlgorithmIdentification(context.model.name, context.model.id, parameters),
+        "measurements": _measurements(record) or None,
+        "qualitative_evaluations": list(_evaluations(context)),
+    }
+    if outline is None:
+        source = sr.SourceImageForMeasurementGroup(header.SOPClassUID, header.SOPInstanceUID)
+        group = sr.MeasurementsAndQualitativeEvaluations(source_images=[source], **said)
+    else:
+        region = sr.ImageRegion3D("POLYGON", outline, hd.UID(header.FrameOfReferenceUID))
+        group = sr.PlanarROIMeasurementsAndQualitativeEvaluations(referenced_region=region, **said)
+    texts = (context.cause, record and record.profile_text, comment, context.model.notice)
     for name, text in zip((CAUSE, PROFILE, codes.DCM.Comment, NOTICE), texts, strict=True):
         if text:
             group[0].ContentSequence.append(sr.TextContentItem(name, text, "CONTAINS"))
     return group
 
 
-def _measurements(record: SlideRecord) -> list[sr.Measurement]:
+def _evaluations(context: ReportContext) -> Iterator[sr.QualitativeEvaluation]:
+    yield sr.QualitativeEvaluation(OUTCOME, OUTCOMES[context.status])
+    if isinstance(record := context.record, ScoredRecord):
+        yield sr.QualitativeEvaluation(UNFAMILIAR, codes.SCT.Yes if record.unfamiliar else codes.SCT.No)
+        if record.positive and record.threshold is not None:
+            name = class_code("L", record.positive, f"Call for {record.positive}")
+            yield sr.QualitativeEvaluation(name, CALLS[record.call])
+
+
+def _reference(earlier: ReportId, sop_class: str) -> Dataset:
+    study, series, instance = Dataset(), Dataset(), Dataset()
+    instance.ReferencedSOPClassUID, instance.ReferencedSOPInstanceUID = sop_class, earlier.instance
+    series.SeriesInstanceUID, series.ReferencedSOPSequence = earlier.series, [instance]
+    study.StudyInstanceUID, study.ReferencedSeriesSequence = earlier.study, [series]
+    return study
+
+
+def _measurements(record: SlideRecord | None) -> list[sr.Measurement]:
     if not isinstance(record, ScoredRecord):
         return []
     scores, areas = record.probabilities.items(), (record.area_mm2 or {}).items()
@@ -82,10 +112,3 @@ def _measurements(record: SlideRecord) -> list[sr.Measurement]:
             own_code("UNFAMILIARITY", "Distance from training data, over threshold"), record.unfamiliarity, NO_UNITS
         ),
     ]
-
-
-def _region(context: ReportContext, outline: Floats) -> sr.PlanarROIMeasurementsAndQualitativeEvaluations:
-    return sr.PlanarROIMeasurementsAndQualitativeEvaluations(
-        sr.TrackingIdentifier(context.uid("region"), "Extent of the scored tiles"),
-        referenced_region=sr.ImageRegion3D("POLYGON", outline, hd.UID(context.header.FrameOfReferenceUID)),
-    )

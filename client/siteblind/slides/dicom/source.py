@@ -11,6 +11,7 @@ from siteblind.slides.dicom.file_frames import FileFrames
 from siteblind.slides.dicom.frame_table import Frames
 from siteblind.slides.dicom.location import WebSeries
 from siteblind.slides.dicom.pyramid import stored_levels
+from siteblind.slides.dicom.stains import stated_stain
 from siteblind.slides.dicom.web_frames import WebFrames
 from siteblind.slides.source import NOT_BRIGHTFIELD, Box, Metadata, decoding
 from siteblind.slides.stored_tiles import Pyramid
@@ -24,7 +25,11 @@ class _DicomSource:
         self._pyramid, power = Pyramid(path, stored), float(self._optics.get("ObjectiveLensPower") or 0)
         self.levels = self._pyramid.levels
         self.metadata = Metadata(
-            dicom_headers.scale_of(base), power or None, focal_plane=planes // 2, focal_planes=planes
+            dicom_headers.scale_of(base),
+            power or None,
+            focal_plane=planes // 2,
+            focal_planes=planes,
+            stain=stated_stain(base),
         )
 
     def read(self, level: int, box: Box) -> Pixels:
@@ -50,7 +55,7 @@ class DicomFileSource(_DicomSource):
 
 class DicomWebSource(_DicomSource):
     def __init__(self, series: WebSeries) -> None:
-        self._pacs = series.pacs
+        self._pacs, self._series = series.pacs, series
         with decoding(None):
             base = _checked_base(list(series.headers))
             super().__init__(base, [WebFrames(series, header) for header in series.headers], None)
@@ -59,7 +64,13 @@ class DicomWebSource(_DicomSource):
         self._pyramid.expect(level, boxes)
 
     def icc_profile(self) -> bytes | None:
-        return self._pacs.bulk_value(reference) if (reference := super().icc_profile()) else None
+        if reference := super().icc_profile():
+            return self._pacs.bulk_value(reference)
+        # Some archives leave every binary value out of the metadata, without a reference to it.
+        finest = max(self._series.headers, key=dicom_headers.size_of).SOPInstanceUID
+        header = self._pacs.stored_header(self._series.study, self._series.uid, finest)
+        profile: bytes | None = header.OpticalPathSequence[0].get("ICCProfile")
+        return profile
 
     def close(self) -> None:
         self._pacs.close()

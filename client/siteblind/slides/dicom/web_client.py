@@ -1,8 +1,9 @@
 """Connects to a PACS's DICOMweb service, and fetches a slide's headers and frames from it."""
 
+import io
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,29 +12,34 @@ from typing import Any
 import requests
 from dicomweb_client import DICOMwebClient
 from pydicom import Dataset
+from pydicom.filereader import read_partial
 from pydicom.uid import UID, ExplicitVRLittleEndian
 from requests.adapters import HTTPAdapter
 from urllib3 import Retry
-from wsidicom.codec import determine_media_type
 
-from siteblind.errors import PacsError, PacsOutageError
+from siteblind.errors import PacsError, PacsOutageError, SlideError
+from siteblind.slides.dicom.oauth import ClientCredentials
 from siteblind.slides.dicom.series import WHOLE_SLIDE
 
 TIMEOUT_S = (5, 120)
 """These are the waits to connect and between bytes. A PACS may fetch a whole level before it answers."""
-BUSY = (408, 429, 502, 503, 504)
+BUSY = (408, 424, 429, 502, 503, 504, 507)
+"""Azure answers 424 when it cannot reach its storage, and 507 is a full disk."""
 NOT_ALLOWED = (302, 303, 401, 403)
 """Redirects count as refusals, because they lead to a login page."""
 TOO_LONG = (400, 404, 413, 414, 431)
 """Servers and proxies differ in what they answer to a long URL."""
 SURELY_FITTING = 25
 AS_STORED = 'multipart/related; type="application/octet-stream"; transfer-syntax=*'
+INSTANCE_AS_STORED = 'multipart/related; type="application/dicom"; transfer-syntax=*'
+OPTICAL_PATHS, HEADER_STEP, MOST_HEADER_BYTES = 0x00480105, 2**20, 64 * 2**20
 
 
 @dataclass
 class DicomWeb:
     url: str
-    authorization: str | None = field(default=None, repr=False)
+    authorization: str | ClientCredentials | None = field(default=None, repr=False)
+    """Text is the value of the Authorization header."""
     ca: Path | None = None
     _most_frames: int | None = None
 
@@ -63,6 +69,22 @@ class DicomWeb:
             url = f"{self.client.base_url}/studies/{path}"
             return bytes(self.client.retrieve_bulkdata(url, ("application/octet-stream",))[0])
 
+    def stored_header(self, study: str, series: str, instance: str) -> Any:
+        """Read an instance from its start to the end of its optical paths, and no further."""
+        url, start = f"{self.client.base_url}/studies/{study}/series/{series}/instances/{instance}", bytearray()
+        with (
+            as_pacs_errors(),
+            self.session.get(url, headers={"Accept": INSTANCE_AS_STORED}, stream=True, timeout=TIMEOUT_S) as reply,
+        ):
+            reply.raise_for_status()
+            for chunk in reply.iter_content(HEADER_STEP):
+                start += chunk
+                if (header := _whole_header(bytes(start))) is not None:
+                    return header
+                if len(start) > MOST_HEADER_BYTES:
+                    break
+        raise SlideError("The model needs its ICC profile, which the PACS does not give; send the slide by C-STORE.")
+
     def stored_syntax(self, study: str, series: str, instance: str) -> UID:
         """Ask in which encoding the frames are stored. For any other, a PACS would compress them a second time."""
         url = f"{self.client.base_url}/studies/{study}/series/{series}/instances/{instance}/frames/1"
@@ -75,11 +97,11 @@ class DicomWeb:
         stated = re.search(r'transfer-syntax="?([\d.]+)', start, re.IGNORECASE)
         return UID(stated[1]) if stated and UID(stated[1]).is_encapsulated else ExplicitVRLittleEndian
 
-    def frames(self, study: str, series: str, instance: str, numbers: list[int], syntax: UID) -> list[bytes]:
+    def frames(self, study: str, series: str, instance: str, numbers: list[int]) -> list[bytes]:
         """The numbers go into the URL, so a list that proves too long for the PACS or its proxy is halved."""
         frames: list[bytes] = []
         with as_pacs_errors():
-            kind = (determine_media_type(syntax), str(syntax))
+            kind = ("application/octet-stream", "*")  # As stored, which is all that some archives offer.
             while len(frames) < len(numbers):
                 part = numbers[len(frames) :][: self._most_frames]
                 try:
@@ -99,7 +121,10 @@ class DicomWeb:
         session = _Session()
         session.trust_env = False  # Or a proxy named in the environment would be sent patients' slides.
         session.verify = str(self.ca) if self.ca else True
-        session.headers.update({"Authorization": self.authorization} if self.authorization else {})
+        if isinstance(self.authorization, str):
+            session.headers["Authorization"] = self.authorization
+        else:
+            session.auth = self.authorization
         retries = Retry(
             2, backoff_factor=0.5, status_forcelist=BUSY, raise_on_status=False, respect_retry_after_header=False
         )
@@ -118,6 +143,20 @@ class _Session(requests.Session):
         prepared = super().prepare_request(request)
         prepared.headers.pop("Host", None)  # dicomweb-client sets it without the port.
         return prepared
+
+
+def _whole_header(start: bytes) -> Any:
+    """Parse the start of a multipart reply, or return None if it ends before the optical paths do."""
+    stops = list[int]()
+
+    def is_past(tag: int, *_: object) -> bool:
+        stops.extend([tag] * (tag > OPTICAL_PATHS))
+        return bool(stops)
+
+    with suppress(Exception):  # A header that is cut short fails in any way at all.
+        header = read_partial(io.BytesIO(start[start.index(b"DICM") - 128 :]), stop_when=is_past)
+        return header if stops else None
+    return None
 
 
 def first_value(row: dict[str, Any], tag: str) -> Any:

@@ -44,7 +44,7 @@ class WebFrames:
 
     def _fetch(self, indices: list[int]) -> dict[int, bytes]:
         numbers = [index + 1 for index in indices]
-        return dict(zip(indices, self._pacs.frames(*self._instance, numbers, self.syntax), strict=True))
+        return dict(zip(indices, self._pacs.frames(*self._instance, numbers), strict=True))
 
 
 def _weight(frames: dict[int, bytes]) -> int:
