@@ -12,6 +12,8 @@ COPY deploy/siteblind_deploy /deploy/siteblind_deploy
 FROM nvcr.io/nvidia/tritonserver:26.05-py3 AS gpu
 # The image's own Triton serves, with our engines as its backend.
 ENV PATH=/opt/siteblind/bin:$PATH SITEBLIND_TRITON=/opt/tritonserver SITEBLIND_CACHE=/cache SITEBLIND_STATE=/state
+# Without a GPU that it can use, it refuses to serve, unless it is given --engine cpu.
+ENV SITEBLIND_NEEDS_GPU=1
 RUN --mount=from=source,target=/source \
     python3 -m venv --without-pip /opt/siteblind \
     && python3 -m pip --python /opt/siteblind/bin/python install --no-cache-dir '/source[gpu]' \

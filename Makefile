@@ -5,9 +5,9 @@ PEER := .benchmark/lazyslide
 GPU_PYTHON ?= $(BIN)/python
 SLIDES ?= $(DEMO_SLIDE)
 
-.PHONY: demo test benchmark endurance gpu
+.PHONY: demo test benchmark endurance gpu gpu-test gpu-benchmark
 
-demo: .venv/installed $(filter $(DEMO_SLIDE),$(SLIDES))
+demo: .venv/for-scoring $(filter $(DEMO_SLIDE),$(SLIDES))
 	$(BIN)/siteblind score $(SLIDES) --out results
 
 test: .venv/installed $(DEMO_SLIDE)
@@ -29,21 +29,29 @@ endurance: .venv/installed $(DEMO_SLIDE)
 	$(BIN)/python -m benchmarks.faults
 	$(BIN)/python -m benchmarks.soak
 
-# Installs and downloads nothing, so that it runs on a GPU machine without internet.
-gpu:
+# These install and download nothing, so that they run on a GPU machine without internet.
+gpu: gpu-test gpu-benchmark
+
+gpu-test:
 	$(GPU_PYTHON) -m pytest tests/deploy/engines/test_gpu.py
-	$(GPU_PYTHON) -m benchmarks.whole_runs --gpu
+
+gpu-benchmark:
+	$(GPU_PYTHON) -m benchmarks.gpu $(GPU_OPTIONS)
 
 $(PEER)/installed:
 	$(PYTHON) -m venv $(PEER)
 	$(PEER)/bin/pip install lazyslide==0.13.0
 	touch $@
 
-.venv/installed: pyproject.toml
-	$(PYTHON) -c 'import sys; sys.exit(None if (3, 11) <= sys.version_info < (3, 13) else "Triton needs Python 3.11 or 3.12: make PYTHON=python3.12")'
-	$(PYTHON) -m venv .venv
+.venv/installed: .venv/for-scoring
 	$(BIN)/pip install --editable '.[dev]'
 	touch $@
 
-$(DEMO_SLIDE): | .venv/installed
+.venv/for-scoring: pyproject.toml
+	$(PYTHON) -c 'import sys; sys.exit(None if (3, 11) <= sys.version_info < (3, 13) else "Triton needs Python 3.11 or 3.12: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --editable '.[serve]'
+	touch $@
+
+$(DEMO_SLIDE): | .venv/for-scoring
 	$(BIN)/python scripts/demo_slide.py $@

@@ -2,8 +2,10 @@
 
 import os
 import subprocess
+import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import closing, suppress
 from itertools import repeat
@@ -19,9 +21,12 @@ from PIL import Image
 from benchmarks.slides import FORMATS, slide
 from siteblind import ResultFolder
 from siteblind.model.card import Tiling
+from siteblind.scoring.runner import StartedTriton
 from siteblind.slides.slide import open_slide
 from siteblind.slides.source import Box
 from siteblind.tiler.job import Batching, TilingJob
+from siteblind.tiler.pool import ENVIRONMENT
+from siteblind.tiler.strips import READERS_VARIABLE
 from siteblind.tiler.tiles import tile_slide
 from siteblind.triton import contract, shared_memory
 from siteblind.triton.connection import Connection
@@ -82,7 +87,9 @@ def transport(address: str) -> None:
         with mock.patch.object(shared_memory, "FOLDER", folder), closing(Connection(address)) as connection:
             seconds = best_seconds(
                 lambda c=connection: list(
-                    c.stream(contract.ENSEMBLE, repeat(tiles, 100), contract.ADAPTOR_OUTPUTS, site=0)
+                    c.stream(
+                        contract.ENSEMBLE, repeat(tiles, 100), [contract.EMBEDDING, contract.PROBABILITIES], site=0
+                    )
                 )
             )
         print(f"  {name:14} {100 * len(tiles) / seconds:6.0f}")
@@ -107,6 +114,35 @@ def scaling(address: str) -> None:
         print(f"  {name:9} {tiles:6,} tiles in {seconds:5.1f} s, {tiles / seconds:4.0f} tiles/s, {peak / 1e6:4.0f} MB")
 
 
+def cost(title: str, **card_changes: object) -> None:
+    """Each process is charged the difference between a large slide and a tiny one."""
+    with tempfile.TemporaryDirectory() as folder, idle_triton(idle_repository(Path(folder), **card_changes)) as triton:
+        (few, before), (many, after) = (_cpu_seconds(slide("svs-jpeg", 40, side), triton) for side in (2048, 81_920))
+    print(f"\n`score` from 40x JPEG on that engine, tiles of {title}: ms of CPU for each of {many:,} tiles")
+    spent = {name: 1e3 * (after[name] - before[name]) / (many - few) for name in after}
+    print("".join(f"  {name:15} {ms:5.3f}\n" for name, ms in spent.items()), end="")
+    print(f"  {1e3 / sum(spent.values()):.0f} tiles per core-second; {many / after.total():.0f} with start-up")
+
+
+def _cpu_seconds(path: Path, triton: StartedTriton) -> tuple[int, Counter[str]]:
+    def used(*processes: psutil.Process) -> float:
+        return sum(sum(each.cpu_times()[:2]) for each in processes)
+
+    server, *models = psutil.Process(triton.process.pid).children(recursive=True)
+    serving = {"Triton": server, **{f"model {number}": model for number, model in enumerate(models, 1)}}
+    earlier, times = {name: used(process) for name, process in serving.items()}, os.times()
+    with tempfile.TemporaryDirectory() as out:
+        command, seconds = [PROGRAM, "score", path, "--server", triton.address, "--out", out], Counter[str]()
+        running = psutil.Popen(command, stderr=subprocess.DEVNULL, env={**os.environ, READERS_VARIABLE: "4"})
+        while running.poll() is None:
+            with suppress(psutil.Error):
+                seconds |= Counter({"client": used(running), "tiler": used(*running.children())})
+            time.sleep(0.02)
+        seconds["readers"] = sum(os.times()[2:4]) - sum(times[2:4]) - seconds.total()
+        seconds.update({name: used(process) - earlier[name] for name, process in serving.items()})
+        return sum(record.tiles for record in ResultFolder(out).records()), seconds
+
+
 def start_up() -> None:
     def command(*arguments: object) -> None:
         with tempfile.TemporaryDirectory() as folder:
@@ -121,10 +157,14 @@ def start_up() -> None:
 
 
 def main() -> None:
+    if not ENVIRONMENT.items() <= os.environ.items():  # The reader is timed under the settings of its own process.
+        os.execve(sys.executable, sys.orig_argv, {**os.environ, **ENVIRONMENT})
     reader()
     with tempfile.TemporaryDirectory() as folder, idle_triton(idle_repository(Path(folder))) as triton:
         transport(triton.address)
         scaling(triton.address)
+    cost("the starter's 199 µm")
+    cost("256 px at 0.5 µm", tiling=Tiling(mpp=0.5, tile_px=256))
     start_up()
 
 

@@ -13,12 +13,10 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-import timm
-from safetensors.torch import save_file
 
-from benchmarks.slides import FOLDER, FORMATS, slide
+from benchmarks.slides import FORMATS, slide
+from siteblind.scoring.runner import Sample
 from siteblind.triton import contract
-from siteblind.triton.engines import GPU_ENGINES
 from siteblind.triton.repository import graph_path
 from siteblind_deploy import local_triton
 from siteblind_deploy.engines.loading import load_engine
@@ -27,11 +25,10 @@ from siteblind_deploy.engines.synthetic_tiles import synthetic_tiles
 from siteblind_training.export.backbone import export_backbone
 from siteblind_training.export.repository import cached_backbone_repository
 
-ON_CPU = {
+ENCODERS = {
     "resnet50": ("resnet50.tv_in1k", {"pretrained": True}),
     "dinov2-small": ("vit_small_patch14_dinov2.lvd142m", {"pretrained": True, "img_size": 224}),
 }
-ON_GPU = {"uni": ("vit_large_patch16_224", {"init_values": 1e-5})}
 TURN_S = 6
 OURS = [sys.executable, "-c", "from siteblind.cli.app import main; main()"]
 
@@ -89,7 +86,7 @@ def peer(python: str, script: str, path: Path, name: str, arguments: dict[str, o
 class EngineAlone:
     def __init__(self, repository: Path, name: str) -> None:
         self._engine, self._seconds = load_engine(name, graph_path(repository, contract.BACKBONE)), []
-        self._tiles = np.resize(synthetic_tiles(224), (8192 if name in GPU_ENGINES else 256, 224, 224, 3))
+        self._tiles = np.resize(synthetic_tiles(224), (256, 224, 224, 3))
         self._engine.run(self._tiles[:32])
 
     def sample(self) -> None:
@@ -100,23 +97,12 @@ class EngineAlone:
         return float(np.mean(np.divide(len(self._tiles), self._seconds)))
 
 
-def random_weights(name: str, arguments: dict[str, object]) -> Path:
-    folder = FOLDER / name
-    if not (folder / "model.safetensors").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        save_file(timm.create_model(name, num_classes=0, **arguments).state_dict(), folder / "model.safetensors")
-    return folder
-
-
 def compare(encoder: str, name: str, arguments: dict[str, object], options: argparse.Namespace) -> None:
-    weights = random_weights(name, arguments) if options.gpu else None
-    repository = cached_backbone_repository(export_backbone(encoder, weights))
-    engine = select_engine(repository, options.engine).engine  # Warms the caches, as a user's first run does.
-    path = slide(
-        options.format, options.power, options.side or (81_920 if options.gpu else 16_384) * options.power // 40
-    )
+    repository = cached_backbone_repository(export_backbone(encoder))
+    path = slide(options.format, options.power, options.side * options.power // 40)
+    engine = select_engine(repository, options.engine, [Sample(path)]).engine  # Warms the caches, as a first run does.
     print(f"\n{encoder} on {engine}, {path.name}")
-    chosen = ["--encoder", encoder, "--engine", options.engine, *(["--weights", weights] if weights else [])]
+    chosen = ["--encoder", encoder, "--engine", options.engine]
     alone = EngineAlone(repository, engine)
     speed = ours("starting its own server", path, *chosen, in_pauses=alone.sample)
     print(f"    {speed / alone.tiles_per_second:.1%} of the engine alone, at {alone.tiles_per_second:.1f} tiles/s")
@@ -136,15 +122,13 @@ def compare(encoder: str, name: str, arguments: dict[str, object], options: argp
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lazyslide", help="the Python of an environment that has LazySlide")
-    parser.add_argument("--gpu", action="store_true", help="ViT-L/16 with random weights, on a larger slide")
     parser.add_argument("--alone", action="store_true", help="only the share of the engine's speed")
-    parser.add_argument("--engine")
+    parser.add_argument("--engine", default="auto")
     parser.add_argument("--format", choices=FORMATS, default=FORMATS[0])
     parser.add_argument("--power", type=int, choices=(20, 40), default=40)
-    parser.add_argument("--side", type=int, help="of the slide, in pixels")
+    parser.add_argument("--side", type=int, default=16_384, help="of the slide, in pixels at 40x")
     options = parser.parse_args()
-    options.engine = options.engine or ("pytorch-bf16" if options.gpu else "auto")
-    for encoder, (name, arguments) in (ON_GPU if options.gpu else ON_CPU).items():
+    for encoder, (name, arguments) in ENCODERS.items():
         compare(encoder, name, arguments, options)
 
 

@@ -5,6 +5,7 @@ triton:
   # An existing volume with a folder for each version, written by `siteblind export`. Change the path to roll out.
   model: {claimName: siteblind-models, path: v1}
   # Name one on a pool of mixed GPUs, since a slide is spread only over servers with the same engine.
+  # A pod that has a GPU never serves on its CPU, unless this is `cpu`.
   engine: auto
   replicas: 2  # Without autoscaling.
   # For a CPU pool, use the slim image and set nvidia.com/gpu to null.

@@ -83,6 +83,16 @@ def test_the_compose_file_is_valid_and_publishes_on_loopback_only():
     assert config.pacs["orthanc"].password_env in services["gateway"]["environment"]
 
 
+def test_the_gpu_overlay_gives_triton_a_gpu():
+    files = ["-f", ROOT / "deploy/compose.yaml", "-f", ROOT / "deploy/compose.gpu.yaml"]
+    environment = {**os.environ, "ORTHANC_PASSWORD": "a", "GRAFANA_PASSWORD": "b"}
+    triton = json.loads(output("docker-compose", *files, "config", "--format=json", env=environment))["services"][
+        "triton"
+    ]
+    assert triton["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
+    assert f" AS {triton['build']['target']}\n" in (ROOT / "Dockerfile").read_text()
+
+
 @pytest.mark.parametrize("options", [[], PLAIN, OPEN])
 def test_the_chart_lints_fits_the_kubernetes_schemas_and_configures_the_program(options):
     output("helm", "lint", "--strict", CHART, *options)

@@ -18,7 +18,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TEXT = "\n".join(page.read_text() for page in PAGES)
 PROSE = re.sub(r"```.*?```", "", TEXT, flags=re.DOTALL)
 SPANS = [" ".join(span.split()) for span in re.findall(r"`([^`]+)`", PROSE)]
-OF_OTHER_PROGRAMS = {"--model-config-name"}
+OF_OTHER_PROGRAMS = {"--model-config-name", "--allow-client-shm"}
 
 
 def blocks(language):
@@ -34,7 +34,7 @@ LINES = [
 def test_a_command_line_parses(line):
     words = shlex.split(line, comments=True)[1:]
     command, *_ = app.parse_args(words, exit_on_error=False, print_error=False)
-    assert command.__name__ == words[0].replace("-", "_")
+    assert command.__name__ == words[1 if "backfill" in words else 0].replace("-", "_")
 
 
 def test_commands_and_options_in_the_prose_exist():

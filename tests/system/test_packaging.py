@@ -47,6 +47,14 @@ def test_the_client_alone_has_no_torch_and_scores_on_a_server(offline_install, t
     assert (tmp_path / "out/six.h5").exists()
 
 
+def test_the_serve_extra_scores_from_an_empty_cache_and_names_the_extra_for_training(offline_install, slide, tmp_path):
+    program, environment = offline_install("siteblind[serve]"), {**os.environ, "SITEBLIND_CACHE": str(tmp_path)}
+    subprocess.run([program, "score", slide, "--out", "out"], cwd=tmp_path, env=environment, check=True)
+    assert (tmp_path / "out/six.h5").exists()
+    refusal = subprocess.run([program, "train", "a.csv", "--features", "a.npy", "--out", "m"], capture_output=True)
+    assert b"pip install '.[train]'" in refusal.stderr
+
+
 def test_the_slim_install_serves_a_pacs_and_contacts_nothing_but_loopback(offline_install, tmp_path):
     """What the slim image holds and runs, with an empty home and cache."""
     need_program("strace")

@@ -32,9 +32,11 @@ def in_order(
             future.cancel()
 
 
-def map_in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
+def map_in_threads(
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
+) -> Generator[Result, None, None]:
     """Map on every core, a bounded distance ahead of the caller. Closing the generator waits for the threads."""
-    workers = min(usable_cores(), 32)
+    workers = threads or min(usable_cores(), 32)
     with ThreadPoolExecutor(workers) as pool:
         yield from in_order(lambda item: pool.submit(work, item), items, window=workers + 1)
 

@@ -25,6 +25,14 @@ for order, name in enumerate(COMMANDS.split()):
     app.command(sort_key=order)(getattr(import_module(f"siteblind.cli.{name}"), name))
 app.command(jobs.app)
 
+EXTRAS = {
+    "serve": "huggingface_hub openvino psutil safetensors",
+    "features": "anndata cycler matplotlib onnx onnxruntime pandas scipy sklearn",
+    "train": "concept_erasure joblib onnx_ir onnxscript timm tokenizers torch transformers",
+    "gateway": "authlib dbos highdicom pynetdicom sqlalchemy",
+    "ray": "ray",
+}
+
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Unwind, so that clean-up runs.
@@ -39,4 +47,9 @@ def main() -> None:
         place = f"{error.filename}: " if error.filename else ""
         sys.exit(f"error: {place}{error.strerror or error}; check the path, its permissions and the free space.")
     except ModuleNotFoundError as error:
-        sys.exit(f"error: This needs {error.name}, which the client lacks; install siteblind with its `all` extra.")
+        package = str(error.name).partition(".")[0]
+        extra = next((extra for extra, packages in EXTRAS.items() if package in packages.split()), "all")
+        extra = "train" if sys.argv[1:2] in (["train"], ["evaluate"]) else extra  # It includes `features`.
+        sys.exit(
+            f"error: This needs {package}; in siteblind's folder, run: {sys.executable} -m pip install '.[{extra}]'"
+        )

@@ -13,7 +13,7 @@ def calibrate(repository: Path, slides: list[Path], /, *, mpp: Mpp = None) -> No
         repository: Folder written by `export`.
         slides: Slides like those to be scored, or folders to search.
     """
-    from siteblind_deploy.engines.int8 import calibrate_on_slides
+    from siteblind_deploy.engines.calibration import calibrate_on_slides
 
     calibrate_on_slides(repository, slides, mpp)
-    console.print(f"Added an int8 backbone to {repository}; `serve` uses it where it is fastest and passes the gate.")
+    console.print(f"Added an int8 backbone to {repository}; `serve` uses it on a processor that has int8.")

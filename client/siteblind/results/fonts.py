@@ -16,6 +16,8 @@ NO_CHARACTER = "\uffff"
 def legible(text: str, size: int) -> tuple[str, ImageFont.FreeTypeFont | ImageFont.ImageFont]:
     """Return the text with a font that has its characters. Any that no font has is written as its code."""
     lacks = []
+    if text.isascii():
+        return text, _plain(size)
     for font in _fonts(text, size):
         box = bytes(font.getmask(NO_CHARACTER))
         missing = {each for each in set(text) if not each.isascii() and bytes(font.getmask(each)) == box}
@@ -27,13 +29,18 @@ def legible(text: str, size: int) -> tuple[str, ImageFont.FreeTypeFont | ImageFo
 
 
 def _fonts(text: str, size: int) -> Iterator[ImageFont.FreeTypeFont | ImageFont.ImageFont]:
-    yield ImageFont.load_default(size)
+    yield _plain(size)
     yield ImageFont.truetype(io.BytesIO(_fira_go()), size)
     yield ImageFont.truetype(str(files("noto_cjk_sans_otc") / "NotoSansCJK-Regular.ttc"), size)
     if shutil.which("fc-match"):
         wanted = ":outline=true:charset=" + " ".join(f"{ord(each):x}" for each in set(text))
         if path := subprocess.run(["fc-match", "--format=%{file}", wanted], capture_output=True, text=True).stdout:
             yield ImageFont.truetype(path, size)
+
+
+@cache
+def _plain(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(size)
 
 
 @cache

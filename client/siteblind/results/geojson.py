@@ -10,6 +10,10 @@ from siteblind.results.palette import class_colours
 from siteblind.results.result import ScoredResult
 
 FORMAT_VERSION = 1
+FEATURE_START = (
+    '{"type":"Feature","geometry":{"type":"Polygon","coordinates":[[[%d,%d],[%d,%d],[%d,%d],[%d,%d],[%d,%d]]]},'
+    '"properties":{"objectType":"tile","isLocked":true'
+)
 
 
 def write_geojson(path: Path, result: ScoredResult) -> None:
@@ -21,23 +25,29 @@ def write_geojson(path: Path, result: ScoredResult) -> None:
         # Written a tile at a time: as one object, a large slide's features take hundreds of megabytes.
         file.write(f'{{"type":"FeatureCollection","siteblind":{about},"features":[')
         for index, feature in enumerate(_features(result)):
-            file.write(("," if index else "") + "\n" + json.dumps(feature, separators=(",", ":")))
+            file.write(("," if index else "") + "\n" + feature)
         file.write("\n]}\n")
 
 
-def _features(result: ScoredResult) -> Iterator[dict[str, object]]:
+def _features(result: ScoredResult) -> Iterator[str]:
+    """Fill in a template for each tile, which is several times as fast as encoding an object."""
     record, geometry, tiles = result.record, result.record.geometry, result.tiles
     classes, colours = list(record.probabilities), class_colours(record.probabilities, record.positive)
     corners = tiles.coords - geometry.scan_origin  # QuPath counts from the corner of the scanned area.
-    boxes = np.hstack([corners, corners + geometry.extents(tiles.coords)])
+    outlines = np.hstack([corners, corners + geometry.extents(tiles.coords)])[:, [0, 1, 2, 1, 2, 3, 0, 3, 0, 1]]
     names, values = classes, tiles.probabilities
     if tiles.evidence is not None:
         names, values = [*classes, *(f"influence: {name}" for name in classes)], np.hstack([values, result.shown])
-    rows = zip(boxes.tolist(), values.astype(float).round(5).tolist(), result.shown.tolist(), strict=True)
-    for (left, top, right, bottom), row, shown in rows:
-        outline = [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
-        properties: dict[str, object] = {"objectType": "tile", "isLocked": True}
-        if classes:
-            properties["classification"] = {"name": classes[best := shown.index(max(shown))], "color": colours[best]}
-            properties["measurements"] = dict(zip(names, row, strict=True))
-        yield {"type": "Feature", "geometry": {"type": "Polygon", "coordinates": [outline]}, "properties": properties}
+    measurements = ",".join(f"{_escaped(name)}:%.5f" for name in names)
+    properties = [
+        f',"classification":{_escaped({"name": name, "color": colour})},"measurements":{{{measurements}}}'
+        for name, colour in zip(classes, colours, strict=True)
+    ]
+    templates = [f"{FEATURE_START}{each}}}}}" for each in properties or [""]]
+    tops = result.shown.argmax(axis=1) if classes else np.zeros(len(outlines), int)
+    for top, outline, row in zip(tops.tolist(), outlines.tolist(), values.tolist(), strict=True):
+        yield templates[top] % (*outline, *row)
+
+
+def _escaped(value: object) -> str:
+    return json.dumps(value, separators=(",", ":")).replace("%", "%%")

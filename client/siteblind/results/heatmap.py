@@ -13,7 +13,7 @@ from siteblind.tiler.job import Geometry
 from siteblind.types import Floats, Pixels
 
 HEATMAP_SUFFIX = ".heatmap.png"
-PICTURE_PX = 1024
+PICTURE_PX, SMALLEST_PX = 1024, 256
 PANEL_PX = 380
 MARGIN = 20
 RAMP_PX = PANEL_PX - 2 * MARGIN
@@ -54,7 +54,8 @@ def slide_picture(overview: Pixels, geometry: Geometry) -> Image.Image:
 
 
 def _um_per_px(geometry: Geometry) -> float:
-    return max(geometry.width * geometry.mpp_x, geometry.height * geometry.mpp_y) / PICTURE_PX
+    side = min(PICTURE_PX, max(SMALLEST_PX, geometry.width, geometry.height))  # Enlarging would only cost time.
+    return max(geometry.width * geometry.mpp_x, geometry.height * geometry.mpp_y) / side
 
 
 def _shade(strength: Floats, colour: Floats) -> Pixels:

@@ -16,7 +16,7 @@ from siteblind.results.folder import ResultFolder, is_result_picture
 from siteblind.results.record import FailedRecord, RecordHeader, SlideRecord
 from siteblind.results.result import SlideResult, UnscoredResult
 from siteblind.scoring.open_runner import open_runner
-from siteblind.scoring.runner import RunnerSettings
+from siteblind.scoring.runner import RunnerSettings, Sample
 from siteblind.scoring.scorer import ScoreOptions, Scorer, count_slide
 from siteblind.slides.discovery import find_slides, slide_name
 from siteblind.slides.masks import Masks
@@ -68,7 +68,8 @@ def score_slides(
     """Score the slides into the folder `out`, and return for each the record of each of its scenes."""
     folder, records = ResultFolder(out), list[list[SlideRecord]]()
     folder.prepare()
-    with open_runner(settings) as runner:
+    samples = [Sample(task.path.absolute(), task.options.mpp, task.options.scene) for task in tasks]
+    with open_runner(replace(settings, samples=samples)) as runner:
         run = _Run(Scorer(runner), folder, observer)
         for site in dict.fromkeys(task.options.site for task in tasks if task.options.needs_profile):
             run.scorer.card.require_profile(site)

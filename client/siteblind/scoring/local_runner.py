@@ -1,7 +1,7 @@
 """The `Runner` of one machine: it takes batches from a tiler process, streams them to Triton and keeps the replies."""
 
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import cast
@@ -41,7 +41,7 @@ class LocalRunner(Runner):
             found, done, surveyed = RunOutputs(survey, np.empty((total, 2), np.int64)), 0, time.monotonic()
             yield 0, total
             sent = deque[TileBatch]()
-            batches = _pixels(cast(Iterator[TileBatch], answers), sent, found)
+            batches = _pixels(cast(Iterator[TileBatch], answers), backbone.batch_size, sent, found)
             outputs = list(dict.fromkeys([*request.outputs, *[contract.FEATURES] * bool(request.sample)]))
             with closing(
                 self.connection.stream(request.model, batches, outputs, request.version, request.site)
@@ -52,7 +52,8 @@ class LocalRunner(Runner):
                         found.sample.append(reply[contract.FEATURES][-done % step :: step].copy())
                     done = _store(sent.popleft(), {name: reply[name] for name in request.outputs}, found, done)
                     yield done + (0 if is_sample else found.dropped.total()), total
-        found.coords, found.arrays = found.coords[:done], {name: rows[:done] for name, rows in found.arrays.items()}
+        order = np.lexsort(found.coords[:done].T)  # By rows, however the tiles were read.
+        found.coords, found.arrays = found.coords[order], {name: rows[order] for name, rows in found.arrays.items()}
         found.seconds = {"survey": surveyed - start, "tiles": time.monotonic() - surveyed}
         yield found
 
@@ -62,20 +63,47 @@ def open_local_runner(settings: RunnerSettings, engine: str | None = None) -> It
     """If a Triton has to be started, `engine` overrides its own choice."""
     with ExitStack() as stack:
         tilers, servers = stack.enter_context(closing(TilerPool())), settings.servers  # It warms up while Triton does.
-        addresses = servers if isinstance(servers, Sequence) else stack.enter_context(servers.start(engine)).address
-        yield LocalRunner(stack.enter_context(closing(Connection(addresses, settings.tls, settings.wait_s))), tilers)
+        if not isinstance(servers, Sequence):
+            servers = [stack.enter_context(servers.start(engine, settings.samples)).address]
+        yield LocalRunner(stack.enter_context(closing(Connection(servers, settings.tls, settings.wait_s))), tilers)
 
 
-def _pixels(batches: Iterator[TileBatch], sent: deque[TileBatch], found: RunOutputs) -> Iterator[Pixels]:
+def _pixels(batches: Iterator[TileBatch], size: int, sent: deque[TileBatch], found: RunOutputs) -> Iterator[Pixels]:
     """Yield the pixels to send, and keep each batch in `sent` until Triton's reply comes."""
+    for batch in _filled(_counted(batches, found), size):
+        sent.append(batch)
+        yield batch.pixels
+
+
+def _counted(batches: Iterator[TileBatch], found: RunOutputs) -> Iterator[TileBatch]:
     for batch in batches:
         found.dropped.update(batch.dropped)
         found.hues += batch.hues
         found.errors |= batch.errors
         found.tissue_scored = batch.tissue_scored
         if len(batch.coords):
-            sent.append(batch)
-            yield batch.pixels
+            yield batch
+
+
+def _filled(batches: Iterator[TileBatch], size: int) -> Iterator[TileBatch]:
+    """Merge the batches that quality control has shortened, because an engine pads each to a whole chunk."""
+    coords, pixels = np.empty((size, 2), np.int64), np.empty(0, np.uint8)
+    waiting = 0
+    for batch in batches:
+        if len(batch.coords) == size:
+            yield batch
+            continue
+        start = 0
+        while count := min(size - waiting, len(batch.coords) - start):
+            if not waiting:
+                coords, pixels = np.empty_like(coords), np.empty((size, *batch.pixels.shape[1:]), np.uint8)
+            rows, places = slice(start, start + count), slice(waiting, waiting + count)
+            coords[places], pixels[places] = batch.coords[rows], batch.pixels[rows]
+            start, waiting = rows.stop, places.stop % size
+            if not waiting:
+                yield TileBatch(coords, pixels, Counter())
+    if waiting:
+        yield TileBatch(coords[:waiting], pixels[:waiting], Counter())
 
 
 def _store(batch: TileBatch, reply: dict[str, Floats], found: RunOutputs, done: int) -> int:

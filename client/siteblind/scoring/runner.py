@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field
-from typing import Protocol, TypeAlias
+from pathlib import Path
+from typing import NamedTuple, Protocol, TypeAlias
 
 from siteblind import metrics
 from siteblind._util.tls import Tls
@@ -28,10 +29,21 @@ class StartedTriton:
     process: subprocess.Popen[bytes]
 
 
+class Sample(NamedTuple):
+    """One of the run's own files, on whose tiles a Triton that is being started may try a faster engine."""
+
+    path: Path
+    mpp: float | None = None
+    scene: int | None = None
+    is_patch: bool = False
+
+
 class TritonStarter(Protocol):
     """Describes a Triton to start for the length of a run. `siteblind_deploy` implements this as `OwnTriton`."""
 
-    def start(self, engine: str | None = None) -> AbstractContextManager[StartedTriton]: ...
+    def start(
+        self, engine: str | None = None, samples: Sequence[Sample] = ()
+    ) -> AbstractContextManager[StartedTriton]: ...
 
 
 @dataclass(frozen=True)
@@ -41,6 +53,7 @@ class RunnerSettings:
     tls: Tls | None = None
     wait_s: float = contract.WAIT_S
     ray: str | None = None
+    samples: Sequence[Sample] = ()
 
 
 @dataclass(frozen=True)

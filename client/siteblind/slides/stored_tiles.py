@@ -16,6 +16,7 @@ from siteblind.types import Pixels
 
 CACHED_ROWS_PX = 512
 LARGEST_CACHE_BYTES = 192 * 2**20
+WHOLLY_CACHED_PX = 2**25
 MAX_TILE_PX = 200_000_000
 REDUCTIONS = (1, 2, 4, 8)
 WHITE = np.full((1, 1, 3), 255, np.uint8)
@@ -81,6 +82,8 @@ class Pyramid:
         stored, path = self._stored[level.stored], self._path  # Holding `self` would keep the tiles until a full GC.
         band = 3 * (level.width + width) * (CACHED_ROWS_PX + 2 * height)
         count = max(1, min(band, LARGEST_CACHE_BYTES) // (3 * width * height + 512))
+        if level.width * level.height <= WHOLLY_CACHED_PX:
+            count = -(-stored.width // stored.tile_width) * -(-stored.height // stored.tile_height)
         # The standard cache is several times as fast as one that makes threads wait for each other, so cells do that.
         cell_at = lru_cache(count)(lambda column, row: _Cell())
 

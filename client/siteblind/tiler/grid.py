@@ -40,6 +40,10 @@ def require_detail(slide: Slide, tiling: Tiling) -> None:
         )
 
 
+def tile_level(slide: Slide, tiling: Tiling) -> int:
+    return slide.level_for(tiling.mpp / max(slide.scale))
+
+
 def lay_grid(slide: Slide, tiling: Tiling, tissue: Mask, is_region: bool = False) -> TileGrid:
     """Choose tiles, without overlap, that hold enough of `tissue`, which spans the slide at any resolution.
 
@@ -58,7 +62,7 @@ def lay_grid(slide: Slide, tiling: Tiling, tissue: Mask, is_region: bool = False
     coords = np.stack([column * width // 2, row * height // 2], axis=1).astype(np.int64)
     shares = _tile_sums(quarters)[row, column]
     covered = min(1.0, float(shares.sum() / max(quarters.sum(), 1e-9)))
-    return TileGrid(coords, shares, covered, width, height, slide.level_for(tiling.mpp / max(slide.scale)))
+    return TileGrid(coords, shares, covered, width, height, tile_level(slide, tiling))
 
 
 def with_overlap(grid: TileGrid, steps: int) -> TileGrid:

@@ -45,8 +45,8 @@ class PatchJob:
 
     patches: list[tuple[Path | Pixels, float | None]]
     """Each picture comes with its µm per pixel, if that is known."""
-    side: float
-    """Every picture must show this much, in µm or else in pixels."""
+    side: float | None
+    """If this is given, every picture must show this much, in µm or else in pixels."""
     colour: Colour
     stain: Stain | None
 

@@ -11,6 +11,7 @@ from siteblind._util.concurrency import map_in_threads
 from siteblind.errors import SlideError
 from siteblind.slides.slide import Slide
 from siteblind.slides.source import Box, DamageError
+from siteblind.slides.stored_tiles import WHOLLY_CACHED_PX
 from siteblind.types import Mask, Pixels
 
 LONGEST_SIDE_PX = 2048
@@ -30,10 +31,17 @@ class Overview:
     """This marks where the level is damaged, so that only the tiles themselves can tell what is there."""
 
 
-def read_overview(slide: Slide, alive: Callable[[], None] = lambda: None) -> Overview:
-    """Read in blocks, so that a slide without a pyramid takes no more memory than one with."""
+def read_overview(slide: Slide, alive: Callable[[], None] = lambda: None, tile_level: int | None = None) -> Overview:
+    """Read in blocks, so that a slide without a pyramid takes no more memory than one with.
+
+    If the tiles will come from the same stored level, and that fits the cache, it is decoded once for both.
+    """
     shrink = max(1.0, max(slide.width, slide.height) / LONGEST_SIDE_PX)
     level = slide.level_for(2 * shrink if shrink > 2 else shrink)  # Half the size will do if it saves a finer level.
+    if tile_level is not None and tile_level < level:
+        finer = slide.source.levels[tile_level]
+        is_same = finer.stored == slide.source.levels[level].stored
+        level = tile_level if is_same and finer.width * finer.height <= WHOLLY_CACHED_PX else level
     source = slide.source.levels[level]
     if slide.width * slide.height > MOST_PIXELS * source.downsample**2:
         raise SlideError(f"It claims {slide.width:,} by {slide.height:,} px and has no pyramid; save it with one.")

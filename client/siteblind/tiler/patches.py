@@ -40,7 +40,7 @@ def _read_patch(patch: Path | Pixels, mpp: float | None, job: PatchJob, input_px
     height, width, _ = (pixels := picture.pixels if picture else np.asarray(patch)).shape
     if height != width:
         raise SlideError(f"The patch is {width} by {height} px; give square patches.")
-    if abs(height * (mpp or 1) / job.side - 1) > SIDE_TOLERANCE:
+    if job.side and abs(height * (mpp or 1) / job.side - 1) > SIDE_TOLERANCE:
         raise SlideError("The patch shows another field of view than the first; cut all alike.")
     tile = Recolour(picture, job.colour, job.stain)(resample(pixels, (input_px, input_px)))
     if tile is None:

@@ -2,48 +2,25 @@
 
 import os
 import pickle
+import signal
 import socket
 import subprocess
 import sys
 import threading
 from collections.abc import Generator
-from typing import Any
-
-import numpy as np
+from contextlib import suppress
 
 from siteblind.errors import DecoderError, SiteblindError, SlideError
 from siteblind.slides.dicom.location import WebSeries
+from siteblind.tiler.channel import Channel, Slots
 from siteblind.tiler.job import Batching, PatchJob, Survey, TileBatch, TilingJob
 
 ALIVE, DONE = "alive", "done"
 SILENCE_S = 60
 WEB_SILENCE_S = 900
 """This is longer than a PACS is waited for, so that its outage is not blamed on the slide."""
-BUFFER_BYTES = 4 * 2**20
 ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**26)}
 """The worker keeps freed memory, because the kernel clears new pages more slowly than libjpeg fills them."""
-
-
-class Channel:
-    """Carries messages between a process and its own worker. Pixels go straight from one array into another."""
-
-    def __init__(self, end: socket.socket) -> None:
-        end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, BUFFER_BYTES)
-        self.socket, self._incoming = end, end.makefile("rb")
-
-    def send(self, message: object) -> None:
-        arrays: list[pickle.PickleBuffer] = []
-        body = pickle.dumps(message, 5, buffer_callback=arrays.append)
-        self.socket.sendall(pickle.dumps((body, [array.raw().nbytes for array in arrays])))
-        for array in arrays:
-            self.socket.sendall(array.raw())
-
-    def receive(self) -> Any:
-        body, sizes = pickle.load(self._incoming)
-        arrays = [np.empty(size, np.uint8).data for size in sizes]
-        if any(self._incoming.readinto(array) < len(array) for array in arrays):
-            raise EOFError
-        return pickle.loads(body, buffers=arrays)
 
 
 class TilerPool:
@@ -101,17 +78,24 @@ class TilerPool:
 class _Worker:
     def __init__(self) -> None:
         ours, theirs = socket.socketpair()
-        self.channel = Channel(ours)
+        memory, slots = list[int](), None
+        with suppress(AttributeError, OSError):  # Only Linux has such files, and `ulimit` may forbid one this large.
+            memory.append(os.memfd_create("tiles"))
+            slots = Slots(memory[0])
+        self.channel, descriptors = Channel(ours, slots), [theirs.fileno(), *(memory if slots else ())]
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "siteblind.tiler.worker", str(theirs.fileno())],
+                [sys.executable, "-P", "-m", "siteblind.tiler.worker", *map(str, descriptors)],
                 stdin=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,  # Codecs print paths there.
-                pass_fds=[theirs.fileno()],
+                pass_fds=descriptors,
                 env={**os.environ, **ENVIRONMENT},
                 start_new_session=True,
             )
+        for descriptor in memory:
+            os.close(descriptor)
 
     def stop(self) -> None:
-        with self.process:
-            self.process.kill()
+        with self.process, suppress(ProcessLookupError):
+            if self.process.returncode is None:
+                os.killpg(self.process.pid, signal.SIGKILL)  # Its readers go with it.

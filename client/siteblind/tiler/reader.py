@@ -1,5 +1,6 @@
 """Reads the tiles of one slide's grid, and puts each through quality control."""
 
+import copy
 from collections import Counter
 from dataclasses import dataclass
 
@@ -38,6 +39,12 @@ class TileReader:
         self._recolour = Recolour(slide.source, tiling.colour, tiling.stain)
         if not are_chosen:
             self._background = find_background(overview, glass, self._centres(grid.coords), self._judge_one)
+
+    def on(self, slide: Slide) -> "TileReader":
+        """Return the same reader for another opening of the slide."""
+        twin = copy.copy(self)
+        twin._slide = slide
+        return twin
 
     def box(self, x: int, y: int) -> Box:
         """Return the part of a tile that lies on the slide."""

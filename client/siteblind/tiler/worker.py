@@ -12,9 +12,10 @@ import cv2
 
 from siteblind._util.concurrency import usable_cores
 from siteblind.errors import SiteblindError, SlideError
+from siteblind.tiler.channel import Channel, Slots
 from siteblind.tiler.job import Batching, PatchJob, TilingJob
 from siteblind.tiler.patches import read_patches
-from siteblind.tiler.pool import ALIVE, DONE, Channel
+from siteblind.tiler.pool import ALIVE, DONE
 from siteblind.tiler.tiles import tile_slide
 
 MEMORY_CAP = 3 * 2**30 + min(usable_cores(), 32) * 2**27
@@ -33,7 +34,9 @@ def main(owner: Channel) -> None:
 def _serve(owner: Channel, job: TilingJob | PatchJob, batching: Batching) -> None:
     try:
         alive = partial(owner.send, ALIVE)
-        for answer in read_patches(job, batching) if isinstance(job, PatchJob) else tile_slide(job, batching, alive):
+        for answer in (
+            read_patches(job, batching) if isinstance(job, PatchJob) else tile_slide(job, batching, alive, owner.slots)
+        ):
             owner.send(answer)
     except SiteblindError as error:
         owner.send(error)
@@ -54,4 +57,4 @@ def _exit_with_owner() -> None:
 
 
 if __name__ == "__main__":
-    main(Channel(socket.socket(fileno=int(sys.argv[1]))))
+    main(Channel(socket.socket(fileno=int(sys.argv[1])), Slots(int(sys.argv[2])) if sys.argv[2:] else None, lane=0))

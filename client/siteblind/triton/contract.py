@@ -18,8 +18,8 @@ INT8_FILE = "int8/model.xml"
 WEIGHTS_FOLDER = "weights"
 
 MAX_BATCH = 256
-GPU_CHUNK = 64
-"""A GPU's kernels are tuned and captured for this one batch size."""
+GPU_CHUNK, CPU_CHUNK = 64, 4
+BATCH_BYTES = 16 * 2**20
 
 # Tensors
 TILES = "tiles"
@@ -69,6 +69,11 @@ def adaptor_outputs(card: "ModelCard") -> dict[str, int]:
     widths = {EMBEDDING: card.embedding_width, PROBABILITIES: len(card.classes), DISTANCE: 1}
     widths |= {SIGNATURE: card.signature_width or 0, EVIDENCE: len(card.classes) * card.has_attention}
     return {name: width for name, width in widths.items() if width}
+
+
+def gpu_chunk(input_px: int) -> int:
+    """Return the one batch size for which a GPU's kernels are tuned and captured. Clients send batches of this size."""
+    return max(1, min(GPU_CHUNK, BATCH_BYTES // (3 * input_px**2)))
 
 
 def main_file(graph: Path) -> Path:

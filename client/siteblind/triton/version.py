@@ -11,7 +11,6 @@ from siteblind.triton.engines import GPU_ENGINES
 from siteblind.triton.repository import parameter
 
 BATCH_SIZE = 32
-BATCH_BYTES = 16 * 2**20
 
 
 @dataclass(frozen=True)
@@ -50,8 +49,8 @@ def version_from_configs(address: str, backbone: Any, ensemble: Any | None) -> M
         raise ServerError(f"{address} serves no siteblind model; serve a repository from `siteblind export`.")
     encoder = EncoderCard.parse(text, f"The encoder card at {address}", ServerError)
     engine = parameter(backbone, contract.ENGINE_PARAMETER) or f"triton-{backbone.backend}"
-    preferred = contract.GPU_CHUNK if engine in GPU_ENGINES else BATCH_SIZE
-    fitting = max(1, BATCH_BYTES // (3 * encoder.input_px**2))
+    size = contract.gpu_chunk(encoder.input_px)
+    size = size if engine in GPU_ENGINES else min(BATCH_SIZE, size - size % contract.CPU_CHUNK or size)
     text = parameter(ensemble, contract.CARD_PARAMETER) if ensemble else None
     card = ModelCard.parse(text, f"The model card at {address}", ServerError) if text else None
-    return ModelVersion(ServedBackbone(encoder, engine, min(preferred, fitting, backbone.max_batch_size)), card)
+    return ModelVersion(ServedBackbone(encoder, engine, min(size, backbone.max_batch_size)), card)

@@ -35,6 +35,9 @@ spec:
             - --tls-key=/etc/siteblind/tls/tls.key
             - --tls-client-ca=/etc/siteblind/tls/ca.crt
             {{- end }}
+          {{- if get (.Values.triton.resources.limits | default dict) "nvidia.com/gpu" }}
+          env: [{name: SITEBLIND_NEEDS_GPU, value: "1"}]
+          {{- end }}
           ports:
             - {name: grpc, containerPort: 8001}
             - {name: metrics, containerPort: 8002}

@@ -1,6 +1,8 @@
 """Feeds a network on a GPU in chunks of one size, each replayed as a CUDA graph while the next is copied in."""
 
+import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from siteblind.triton.contract import ADAPTOR_INPUT, FEATURES, GPU_CHUNK
+from siteblind.triton.contract import ADAPTOR_INPUT, FEATURES, gpu_chunk
 from siteblind.types import Floats
 
 WARM_UP_RUNS = 3
@@ -18,10 +20,12 @@ class GpuRunner:
     """On a CPU it does the same without streams or graphs, which is how its logic is tested."""
 
     def __init__(
-        self, forward: Callable[[Tensor], Tensor], input_px: int, device: torch.device, chunk: int = GPU_CHUNK
+        self, forward: Callable[[Tensor], Tensor], input_px: int, device: torch.device, chunk: int | None = None
     ) -> None:
         self._forward, self._device, self._on_gpu = forward, device, device.type == "cuda"
-        self._input = torch.zeros((chunk, input_px, input_px, 3), dtype=torch.uint8, device=device)
+        self._input = torch.zeros(
+            (chunk or gpu_chunk(input_px), input_px, input_px, 3), dtype=torch.uint8, device=device
+        )
         if self._on_gpu:
             torch.cuda.set_device(device)
             self._copies, self._graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
@@ -37,6 +41,20 @@ class GpuRunner:
             parts.append(self._compute()[: len(tiles)].to(torch.float32, copy=True))
         features = torch.cat(parts).cpu().numpy()  # The only wait for the GPU.
         return {FEATURES: features, ADAPTOR_INPUT: features}
+
+    @torch.no_grad()
+    def stage_speeds(self, rounds: int = 20) -> dict[str, float]:
+        """Return the tiles per second of copying alone and of computing alone, for the benchmark."""
+        tiles, speeds = self._input.cpu().numpy(), {}
+        wait = (torch.cuda if self._on_gpu else torch.cpu).synchronize
+        for name, step in (("copy", partial(self._upload, tiles)), ("compute", partial(self._compute))):
+            wait()
+            start = time.perf_counter()
+            for _ in range(rounds):
+                step()
+            wait()
+            speeds[name] = rounds * len(tiles) / (time.perf_counter() - start)
+        return speeds
 
     def _upload(self, tiles: NDArray[Any]) -> Tensor:
         staged = torch.empty(tiles.shape, dtype=torch.uint8, pin_memory=self._on_gpu)

@@ -17,7 +17,7 @@ class Engine(Protocol):
         """Feed the graph's one input; return its outputs by name."""
 
 
-def available_engines(graph: Path | None = None) -> list[str]:
+def available_engines() -> list[str]:
     flags = set(cpu_description().split())
     return [
         spec.name
@@ -25,7 +25,6 @@ def available_engines(graph: Path | None = None) -> list[str]:
         if all(map(find_spec, spec.packages))
         and (has_gpu() or not spec.on_gpu)
         and (not spec.cpu_flags or flags.intersection(spec.cpu_flags))
-        and (not spec.required_file or (graph and (graph.parent / spec.required_file).exists()))
         and (not spec.onnx_provider or spec.onnx_provider in import_module("onnxruntime").get_available_providers())
     ]
 

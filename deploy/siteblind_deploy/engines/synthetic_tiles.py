@@ -17,6 +17,20 @@ def synthetic_tiles(size: int, count: int = TRIAL_TILES, seed: int = 0) -> Pixel
     return np.stack([_tile(size, cellularity, random) for cellularity in np.linspace(0, 1, count)])
 
 
+def varied_tiles(size: int, count: int = TRIAL_TILES, seed: int = 0) -> Pixels:
+    """Draw tiles as unlike as slides are: pale and dark, sharp and soft, and every other one with holes of glass."""
+    tiles, random = synthetic_tiles(size, count, seed), np.random.default_rng(seed)
+    for index, tile in enumerate(tiles):
+        density = -np.log(tile.clip(1) / 245) * random.uniform(0.4, 1.8) * random.uniform(0.8, 1.2, 3)
+        if index % 2:
+            field = random.normal(size=[random.integers(2, 12)] * 2)
+            field = np.asarray(cv2.resize(field, (size, size), interpolation=cv2.INTER_CUBIC))
+            density *= (4 * (field + 0.7 * random.normal())).clip(0, 1)[..., None]
+        light = (245 * np.exp(-density)).clip(0, 255).astype(np.uint8)
+        tile[:] = cv2.GaussianBlur(light, (0, 0), random.uniform(0.1, 1.2))
+    return tiles
+
+
 def _tile(size: int, cellularity: float, random: np.random.Generator) -> Pixels:
     tissue = (_texture(size, 12, 12, random) + random.uniform(0.5, 2.5)).clip(0, 0.3) / 0.3
     fibres = _texture(size, 1 + 6 * (1 - cellularity), 1, random)

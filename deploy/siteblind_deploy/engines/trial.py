@@ -1,35 +1,24 @@
-"""Runs the probe through one engine, in a process of its own so that a crash costs only that engine."""
+"""Runs tiles through one engine, in a process of its own so that a crash costs only that engine."""
 
 import os
 import sys
 import tempfile
-import time
-import timeit
-from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
 import numpy as np
 
 from siteblind._util.cache import cached_folder
-from siteblind._util.concurrency import usable_cores
 from siteblind._util.files import contents_digest, file_sha256, short_digest
 from siteblind.errors import ModelError
-from siteblind.triton.contract import FEATURES, HALF_GRAPH_FILE, INT8_FILE, MAX_BATCH
-from siteblind.triton.engines import ENGINES, GPU_ENGINES
-from siteblind.types import Floats
+from siteblind.triton.contract import FEATURES, HALF_GRAPH_FILE, INT8_FILE
+from siteblind.triton.engines import ENGINES
+from siteblind.types import Floats, Pixels
 from siteblind_deploy.engines.loading import cpu_description, load_engine
 from siteblind_deploy.supervisor import scratch_folder, supervised
 
-RESULT_FILE = "trial.npz"
-ROUNDS = 4
+RESULT_FILE = "features.npy"
 PACKAGES = ("numpy", "opencv-python-headless", "onnxruntime-gpu", *(name for spec in ENGINES for name in spec.packages))
-
-
-@dataclass(frozen=True)
-class Trial:
-    features: Floats
-    tiles_per_second: float
 
 
 class Trials:
@@ -45,15 +34,23 @@ class Trials:
             for each in (graph, graph.with_name(HALF_GRAPH_FILE), (graph.parent / INT8_FILE).parent)
             if each.exists()
         ]
-        self._key = short_digest(weights, cpu_description(), usable_cores(), gpus, versions, code)
+        self.key = short_digest(weights, cpu_description(), gpus, versions, code)
 
-    def of(self, engine: str) -> Trial:
-        folder = cached_folder("trials", f"{self._key}-{engine}", lambda staged: self._run(engine, staged))
-        with np.load(folder / RESULT_FILE) as stored:
-            return Trial(stored["features"], float(stored["tiles_per_second"]))
+    def of(self, engine: str) -> Floats:
+        """Return the features of drawn tiles."""
+        folder = cached_folder("trials", f"{self.key}-{engine}", lambda staged: self._run(engine, staged / RESULT_FILE))
+        return np.asarray(np.load(folder / RESULT_FILE))
 
-    def _run(self, engine: str, folder: Path) -> None:
-        command = [sys.executable, "-P", "-m", __name__, engine, str(self._graph), str(self._input_px), str(folder)]
+    def on(self, engine: str, tiles: Pixels) -> Floats:
+        """Return the features of real tiles. Both pass through a file that exists only in memory."""
+        with os.fdopen(os.memfd_create("trial"), "w+b") as file:
+            np.save(file, tiles)
+            file.flush()
+            self._run(engine, shared := Path(f"/proc/{os.getpid()}/fd/{file.fileno()}"))
+            return np.asarray(np.load(shared))
+
+    def _run(self, engine: str, file: Path) -> None:
+        command = [sys.executable, "-P", "-m", __name__, engine, str(self._graph), str(self._input_px), str(file)]
         with scratch_folder() as scratch, tempfile.TemporaryFile() as log, supervised(command, scratch, log) as process:
             if process.wait():
                 log.seek(0)
@@ -61,21 +58,14 @@ class Trials:
                 raise ModelError(f"{engine} cannot run the backbone ({last_line[:300] or 'it crashed'})")
 
 
-def _measure(name: str, graph: Path, input_px: int, folder: Path) -> None:
+def _try(name: str, graph: Path, input_px: int, file: Path) -> None:
+    """Replace the tiles in `file` with their features. If there is no such file, tiles are drawn."""
     from siteblind_deploy.engines.synthetic_tiles import synthetic_tiles  # Cached trials need no OpenCV.
 
-    engine = load_engine(name, graph)
-    features, speeds = [], []
-    for tiles in np.array_split(synthetic_tiles(input_px), ROUNDS):
-        start = time.perf_counter()
-        features.append(engine.run(tiles)[FEATURES])
-        speeds.append(len(tiles) / (time.perf_counter() - start))
-    if name in GPU_ENGINES:  # A few tiles say nothing of a GPU's speed.
-        full = np.resize(tiles, (MAX_BATCH, *tiles.shape[1:]))
-        speeds = [MAX_BATCH / min(timeit.repeat(lambda: engine.run(full), number=1, repeat=ROUNDS))]
-    # The best round, which is neither the warm-up nor one that something else disturbed.
-    np.savez(folder / RESULT_FILE, features=np.concatenate(features), tiles_per_second=max(speeds))
+    features = load_engine(name, graph).run(np.load(file) if file.exists() else synthetic_tiles(input_px))[FEATURES]
+    with file.open("wb") as stream:
+        np.save(stream, features)
 
 
 if __name__ == "__main__":
-    _measure(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), Path(sys.argv[4]))
+    _try(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), Path(sys.argv[4]))

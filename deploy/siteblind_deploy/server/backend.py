@@ -2,6 +2,8 @@
 
 import ctypes
 import json
+import os
+import traceback
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,7 +20,7 @@ from siteblind.triton.contract import (
     REJECTED_PARAMETER,
     SITE,
 )
-from siteblind.triton.engines import REFERENCE
+from siteblind.triton.engines import GPU_ENGINES, REFERENCE
 from siteblind.types import Floats, Integers
 from siteblind_deploy.engines.loading import load_engine
 
@@ -37,6 +39,7 @@ class TritonPythonModel:
         graph = Path(args["model_repository"], args["model_version"], GRAPH_FILE)
         self._instance = parameters.get(INSTANCE_PARAMETER)
         self._profiles = int(parameters.get(PROFILES_PARAMETER, 0))
+        self._is_on_gpu, self._has_answered = engine in GPU_ENGINES, False
         self._input = config["input"][0]["name"]
         self._engine = load_engine(engine, graph, int(args["model_instance_device_id"]))
 
@@ -58,7 +61,14 @@ class TritonPythonModel:
         # DLPack in both directions: under NumPy 2, `as_numpy` and `Tensor(name, array)` are silently wrong.
         parts = [np.from_dlpack(triton.get_input_tensor_by_name(request, self._input)) for request in requests]
         more = {SITE: np.concatenate(list(map(_sites, requests, map(len, parts))))} if self._profiles else {}
-        outputs = self._engine.run(parts[0] if len(parts) == 1 else np.concatenate(parts), **more)
+        try:
+            outputs = self._engine.run(parts[0] if len(parts) == 1 else np.concatenate(parts), **more)
+        except Exception:
+            if self._is_on_gpu and self._has_answered:  # A CUDA fault lasts. Ending has the watchdog stop the server.
+                traceback.print_exc()
+                os._exit(1)
+            raise
+        self._has_answered = True
         ends = np.cumsum([len(part) for part in parts])
         return [
             triton.InferenceResponse([_tensor(name, values[end - len(part) : end]) for name, values in outputs.items()])

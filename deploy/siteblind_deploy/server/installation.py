@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import sys
 import sysconfig
 from importlib.util import find_spec
@@ -14,6 +15,14 @@ HOME_VARIABLE = "SITEBLIND_TRITON"
 
 def triton_binary() -> Path:
     return _triton_home() / "bin" / "tritonserver"
+
+
+def client_memory_options() -> list[str]:
+    """Since 26.04, Triton takes no shared memory from clients without a flag that earlier releases refuse."""
+    if not os.environ.get(HOME_VARIABLE):  # The wheel's is 2.51.
+        return []
+    usage = subprocess.run([triton_binary(), "--help"], capture_output=True, env=triton_environment())
+    return ["--allow-client-shm=true"] if b"--allow-client-shm" in usage.stdout + usage.stderr else []
 
 
 def lay_out_backends(folder: Path) -> None:
@@ -54,7 +63,8 @@ def _triton_home() -> Path:
     wheel = find_spec("pytriton")  # Located but never imported: only its binaries are used.
     if wheel is None or wheel.origin is None:
         raise ServerError(
-            "Triton is not installed; install siteblind with its `all` extra, or name a running one with `server=`."
+            "Triton is not installed; run `pip install '.[serve]'` in siteblind's folder, or name a running one "
+            "with `server=`."
         )
     return Path(wheel.origin).parent / "tritonserver"
 

@@ -2,14 +2,14 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from siteblind.errors import SiteblindError
 from siteblind.model.card import ModelCard
-from siteblind.scoring.runner import StartedTriton
+from siteblind.scoring.runner import Sample, StartedTriton
 from siteblind_deploy.server.installation import triton_binary
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ class OwnTriton:
     weights: Path | None = None
     engine: str | None = None
 
-    def start(self, engine: str | None = None) -> AbstractContextManager[StartedTriton]:
+    def start(self, engine: str | None = None, samples: Sequence[Sample] = ()) -> AbstractContextManager[StartedTriton]:
         triton_binary()  # A client-only install is told to use a running server, and not what else it lacks.
         from siteblind_deploy.server.triton import local_triton
         from siteblind_training.export.backbone import export_backbone
@@ -35,7 +35,8 @@ class OwnTriton:
         backbone = export_backbone(self.encoder, self.weights) if self.encoder else None
         repository = cached_backbone_repository(backbone) if backbone else cached_repository(self.model)
         return _kept_running(
-            lambda name, port: local_triton(repository, engine=name, grpc_port=port), engine or self.engine
+            lambda name, port: local_triton(repository, engine=name, grpc_port=port, samples=samples),
+            engine or self.engine,
         )
 
 

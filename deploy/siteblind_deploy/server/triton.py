@@ -1,22 +1,28 @@
 """Starts NVIDIA's `tritonserver` on a model repository."""
 
+import logging
 import re
 import shutil
 import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from siteblind._util.listening import LOOPBACK, binding, is_loopback, require_protection
 from siteblind._util.tls import Tls
-from siteblind.errors import ServerError
-from siteblind.scoring.runner import StartedTriton
-from siteblind_deploy.engines.selection import select_engine
-from siteblind_deploy.server.installation import lay_out_backends, triton_binary, triton_environment
+from siteblind.errors import ModelError, ServerError
+from siteblind.scoring.runner import Sample, StartedTriton
+from siteblind_deploy.engines.selection import Selection, select_engine
+from siteblind_deploy.server.installation import (
+    client_memory_options,
+    lay_out_backends,
+    triton_binary,
+    triton_environment,
+)
 from siteblind_deploy.server.staging import stage_repository
 from siteblind_deploy.server.watchdog import watched
 from siteblind_deploy.supervisor import (
@@ -29,6 +35,8 @@ from siteblind_deploy.supervisor import (
     unlink_shared_memory,
 )
 from siteblind_training.export.repository import cached_repository, restore_backbone
+
+log = logging.getLogger(__name__)
 
 START_TIMEOUT_S = 1800
 DRAIN_S = 30
@@ -47,29 +55,54 @@ def local_triton(
     shared: bool = False,
     tls: Tls | None = None,
     insecure: bool = False,
+    samples: Sequence[Sample] = (),
 ) -> Iterator[StartedTriton]:
     """Serve `repository` for the length of the block. Port 0 takes any free port.
 
     A `shared` server has other clients: it prints Triton's warnings, and finishes its requests before it stops.
-    Beyond loopback it needs `tls`, unless it is allowed to be `insecure`.
+    Beyond loopback it needs `tls`, unless it is allowed to be `insecure`. A quantised engine is tried on the `samples`.
     """
     require_protection(host, tls, insecure)
     if tls:
         tls.server_context()  # Triton reads a bad file as an empty one.
-    binary, environment = triton_binary(), triton_environment()
+    triton_binary()
     _free_ports(host, grpc_port, metrics_port)  # Refuse before the slow part.
     _require_shared_memory()
-    chosen = select_engine(Path(repository), engine)
-    with scratch_folder() as scratch, tempfile.TemporaryFile() as log:
-        stage_repository(Path(repository), chosen, scratch / "models")
+    chosen, failed = select_engine(Path(repository), engine, samples), list[str]()
+    with ExitStack() as stack:
+        while True:
+            try:
+                started = _started(Path(repository), chosen, host, (grpc_port, metrics_port), shared, tls)
+                triton = stack.enter_context(started)
+                break
+            except _StartError as error:  # An engine that passed its trial can still fail inside Triton.
+                failed.append(chosen.engine)
+                try:
+                    chosen = select_engine(Path(repository), engine, samples, failed)
+                except ModelError:
+                    raise error from None
+                log.warning("Triton did not start on %s; trying %s.", failed[-1], chosen.engine)
+        yield triton
+
+
+class _StartError(ServerError):
+    """Triton ended while it loaded its models."""
+
+
+@contextmanager
+def _started(
+    repository: Path, chosen: Selection, host: str, wanted_ports: tuple[int, int | None], shared: bool, tls: Tls | None
+) -> Iterator[StartedTriton]:
+    with scratch_folder() as scratch, tempfile.TemporaryFile() as output:
+        stage_repository(repository, chosen, scratch / "models")
         lay_out_backends(scratch / "backends")
-        ports = _free_ports(host, grpc_port, metrics_port)
-        command = [str(binary), *_options(scratch, host, *ports), *_guards(host, tls)]
-        reached_at = (LOOPBACK if host == "0.0.0.0" else host, ports[0])
-        earlier = backend_folders()
-        with supervised(command, scratch, None if shared else log, environment, DRAIN_S if shared else 0) as process:
+        ports, environment = _free_ports(host, *wanted_ports), triton_environment()
+        command = [str(triton_binary()), *_options(scratch, host, *ports), *_guards(host, tls)]
+        command += client_memory_options() if is_loopback(host) else []
+        reached_at, earlier = (LOOPBACK if host == "0.0.0.0" else host, ports[0]), backend_folders()
+        with supervised(command, scratch, None if shared else output, environment, DRAIN_S if shared else 0) as process:
             for port in ports:  # The metrics port opens a moment after the other.
-                _wait_until_ready((reached_at[0], port), process, log)
+                _wait_until_ready((reached_at[0], port), process, output)
             # Triton has them open by now. Without a name they go when it does, even if the supervisor is killed too.
             unlink_shared_memory(scratch)
             (scratch / STARTED_FILE).touch()
@@ -151,7 +184,7 @@ def _free_ports(host: str, grpc_port: int, metrics_port: int | None) -> list[int
         return ports
 
 
-def _wait_until_ready(address: tuple[str, int], process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
+def _wait_until_ready(address: tuple[str, int], process: subprocess.Popen[bytes], output: IO[bytes]) -> None:
     """Triton opens its port once every model has loaded, and exits if one fails to."""
     deadline = time.monotonic() + START_TIMEOUT_S
     while process.poll() is None:
@@ -160,6 +193,6 @@ def _wait_until_ready(address: tuple[str, int], process: subprocess.Popen[bytes]
         if time.monotonic() > deadline:
             raise ServerError(f"Triton was not ready after {START_TIMEOUT_S} s; run `siteblind serve` to see why.")
         time.sleep(0.02)
-    log.seek(0)
-    cause = re.search(r"failed to load '.*|error: .*", log.read().decode(errors="replace"))
-    raise ServerError(f"Triton did not start ({cause[0][:300] if cause else 'see above'}); export the model again.")
+    output.seek(0)
+    cause = re.search(r"failed to load '.*|error: .*", output.read().decode(errors="replace"))
+    raise _StartError(f"Triton did not start ({cause[0][:300] if cause else 'see above'}); export the model again.")

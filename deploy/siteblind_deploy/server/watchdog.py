@@ -31,8 +31,14 @@ def _watch(supervisor: int, is_over: threading.Event) -> None:
         for triton in psutil.Process(supervisor).children():
             models = triton.children()
             while not is_over.wait(CHECK_S):
-                # Triton reaps none of them before it stops.
-                if any(model.status() == psutil.STATUS_ZOMBIE for model in models):
+                if any(map(_has_died, models)):
                     log.error("A model's process has died, perhaps for lack of memory; stopping Triton.")
                     triton.kill()
                     return
+
+
+def _has_died(model: psutil.Process) -> bool:
+    """Triton 2.51 leaves a dead model's process as a zombie, and 26.05 reaps it."""
+    with suppress(psutil.NoSuchProcess):
+        return not model.is_running() or model.status() == psutil.STATUS_ZOMBIE
+    return True

@@ -194,7 +194,7 @@ def test_the_page_sorts_and_shows_each_slide(browser, tmp_path):
         button.click()
         wait_until(lambda: browser.execute_script("return [...document.images].every(image => image.complete)"))
         assert browser.find_element(By.TAG_NAME, "h2").text == button.text
-        assert browser.execute_script("return [...document.images].map(image => image.naturalWidth)") == [1024] * 3 + [
+        assert browser.execute_script("return [...document.images].map(image => image.naturalWidth)") == [1000] * 3 + [
             768
         ]
     browser.find_element(By.ID, "opacity").send_keys(Keys.HOME)

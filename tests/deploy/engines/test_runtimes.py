@@ -1,4 +1,4 @@
-"""What can be shown of the GPU engines without a GPU, and int8."""
+"""What can be shown of the GPU engines without a GPU."""
 
 import shutil
 import socket
@@ -15,18 +15,16 @@ from siteblind.errors import ModelError
 from siteblind.triton.engines import REFERENCE
 from siteblind.triton.repository import graph_path
 from siteblind_deploy import local_triton
-from siteblind_deploy.engines import int8, selection
-from siteblind_deploy.engines.loading import available_engines, has_gpu, load_engine
+from siteblind_deploy.engines import selection
+from siteblind_deploy.engines.loading import has_gpu, load_engine
 from siteblind_deploy.engines.parity import mean_cosine
 from siteblind_deploy.engines.runtimes.pytorch import pytorch_engine
 from siteblind_deploy.engines.synthetic_tiles import synthetic_tiles
-from siteblind_deploy.engines.trial import Trial, Trials
+from siteblind_deploy.engines.trial import Trials
 from siteblind_training import export_repository
 from siteblind_training.export.backbone import export_backbone
 from siteblind_training.export.repository import cached_backbone_repository
 from siteblind_training.model_folder import STARTER
-from tests.support.programs import run
-from tests.support.slides import tissue, write_svs
 from tests.support.small_models import tensorrt_plan, timm_folder
 
 TILES = synthetic_tiles(224, 5)
@@ -71,10 +69,10 @@ def test_tensorrt_builds_the_real_encoders(encoder, tmp_path):
 
 
 def test_a_plan_that_fails_the_gate_gives_way_to_the_next_engine(for_tensorrt, monkeypatch, caplog):
-    true = Trials(graph_path(for_tensorrt, "backbone"), 224).of(REFERENCE).features
-    monkeypatch.setattr(selection, "available_engines", lambda _: [REFERENCE, "tensorrt-fp16"])
+    true = Trials(graph_path(for_tensorrt, "backbone"), 224).of(REFERENCE)
+    monkeypatch.setattr(selection, "available_engines", lambda: [REFERENCE, "tensorrt-fp16"])
     for plan, expected in ((true, ("tensorrt-fp16", [])), (true * np.inf, (REFERENCE, ["tensorrt-fp16"]))):
-        monkeypatch.setattr(Trials, "of", lambda _, name, plan=plan: Trial(true if name == REFERENCE else plan, 1))
+        monkeypatch.setattr(Trials, "of", lambda _, name, plan=plan: true if name == REFERENCE else plan)
         assert selection.select_engine(for_tensorrt) == selection.Selection(*expected)
     assert "tensorrt-fp16 fails the parity gate" in caplog.text
 
@@ -120,7 +118,8 @@ def test_pytorch_finds_weights_that_have_moved_since_their_export(tmp_path):
     assert mean_cosine(features, load_engine(REFERENCE, graph).run(tiles)["features"]) > 0.998
 
 
-def test_fp8_is_close_and_does_not_depend_on_the_batch(small):
+def test_fp8_is_close_and_does_not_depend_on_the_batch(small, monkeypatch):
+    monkeypatch.setattr("torchao.float8.inference.is_MI300", lambda: True)  # Its kernels run on a CPU too.
     graph, tiles = graph_path(small, "backbone"), synthetic_tiles(64, 4)
     engine = pytorch_engine(graph, "fp8", torch.device("cpu"), chunk=3)
     features = engine.run(tiles)["features"]
@@ -128,16 +127,15 @@ def test_fp8_is_close_and_does_not_depend_on_the_batch(small):
     np.testing.assert_allclose(engine.run(tiles[::-1])["features"][::-1], features, atol=1e-2)
 
 
-def test_int8_is_offered_once_it_passes_the_gate(small):
-    with pytest.raises(ModelError, match="cannot run openvino-int8"):
-        selection.select_engine(small, "openvino-int8")
-    int8.calibrate(small, synthetic_tiles(64, 40, seed=1))
-    assert selection.select_engine(small, "openvino-int8").engine == "openvino-int8"
+def test_a_server_that_is_meant_for_a_gpu_takes_the_cpu_only_when_told_to(idle, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv(selection.GPU_VARIABLE, "1")
+    for choice in ("auto", "gpu", "tensorrt"):
+        with pytest.raises(ModelError, match="meant for a GPU"):
+            selection.select_engine(idle, choice)
+    assert selection.select_engine(idle, "cpu").engine.startswith("openvino")
 
 
-def test_int8_that_fails_the_gate_is_not_kept(for_tensorrt, tmp_path):
-    slides = write_svs(tmp_path / "a.svs", tissue(4, 4)), write_svs(tmp_path / "unscaled.svs", tissue(1, 1), mpp=None)
-    refusal = run("calibrate", for_tensorrt, *slides, check=False)
-    assert "unscaled is left out. It states no scale" in refusal.stderr
-    assert "int8 fails the parity gate" in refusal.stderr
-    assert "openvino-int8" not in available_engines(graph_path(for_tensorrt, "backbone"))
+def test_a_plain_export_has_the_weights_that_a_pod_without_internet_needs(tmp_path):
+    export_repository(STARTER, tmp_path)
+    assert (tmp_path / "backbone/1/weights/model.safetensors").is_file()

@@ -7,11 +7,13 @@ import pytest
 from siteblind.errors import ModelError
 from siteblind.triton.engines import REFERENCE
 from siteblind.triton.repository import graph_path
+from siteblind_deploy import local_triton
 from siteblind_deploy.engines.loading import available_engines, load_engine
 from siteblind_deploy.engines.parity import parity_fault
 from siteblind_deploy.engines.selection import select_engine
 from siteblind_deploy.engines.synthetic_tiles import synthetic_tiles
-from siteblind_deploy.engines.trial import Trial, Trials
+from siteblind_deploy.engines.trial import Trials
+from siteblind_deploy.server import triton as server
 
 
 def outputs():
@@ -43,11 +45,11 @@ def test_the_gate_holds_each_limit(name, where, change, fault):
 
 
 def test_the_fastest_engine_is_chosen_unless_it_is_wrong_or_broken(starter_repository, monkeypatch, caplog):
-    true = Trials(graph_path(starter_repository, "backbone"), 224).of(REFERENCE).features
+    true = Trials(graph_path(starter_repository, "backbone"), 224).of(REFERENCE)
 
     def choose(features_of_openvino, choice="auto"):
         def trial(_, engine):
-            return Trial(true, 1) if engine.startswith("onnxruntime") else Trial(features_of_openvino(), 9)
+            return true if engine.startswith("onnxruntime") else features_of_openvino()
 
         monkeypatch.setattr(Trials, "of", trial)
         return select_engine(starter_repository, choice).engine
@@ -84,3 +86,15 @@ def test_a_damaged_repository_is_refused(starter_repository, tmp_path):
     graph_path(repository, "adaptor").write_bytes(b"another graph")
     with pytest.raises(ModelError, match="not the adaptor"):
         select_engine(repository)
+
+
+def test_an_engine_that_fails_only_inside_triton_gives_way(idle, monkeypatch, caplog):
+    def stage(repository, chosen, folder, original=server.stage_repository):
+        original(repository, chosen, folder)
+        if chosen.engine != REFERENCE:
+            (folder / "backbone/config.pbtxt").unlink()
+
+    monkeypatch.setattr(server, "stage_repository", stage)
+    with local_triton(idle) as triton:
+        assert triton.engine == REFERENCE
+    assert "Triton did not start on openvino" in caplog.text

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 import urllib.request
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -16,6 +17,7 @@ from tritonclient.grpc import InferenceServerClient
 
 from siteblind import Scorer, ServerError
 from siteblind._util.cache import cached_folder
+from siteblind_deploy.server import installation, watchdog
 from tests.support.idle_model import idle_triton
 from tests.support.programs import PROGRAM, contacted, free_port, need_program, run, wait_until
 
@@ -128,3 +130,26 @@ def test_scoring_contacts_nothing_but_loopback(triton, slide, tmp_path):
     subprocess.run([*trace, PROGRAM, "score", slide, "--out", tmp_path / "out"], check=True, env=environment)
     assert contacted(tmp_path / "trace") == {"127.0.0.1"}
     assert not list(home.iterdir())
+
+
+def test_a_model_process_that_triton_has_reaped_is_noticed():
+    """A shell stands in for Triton 26.05: it reaps its child, and lives on."""
+    with subprocess.Popen(["sh", "-c", "sh -c 'sleep 60 & wait; exec sleep 60'; true"]) as supervisor:
+        family = partial(psutil.Process(supervisor.pid).children, recursive=True)
+        wait_until(lambda: len(family()) == 2)
+        model = family()[1]
+        with watchdog.watched(supervisor.pid):
+            time.sleep(0.2)
+            model.kill()
+            assert supervisor.wait(20) == 0
+
+
+@pytest.mark.parametrize(
+    ("usage", "options"), [("--allow-client-shm <boolean>", ["--allow-client-shm=true"]), ("", [])]
+)
+def test_shared_memory_is_allowed_where_triton_has_that_flag(usage, options, tmp_path, monkeypatch):
+    (tmp_path / "bin").mkdir()
+    (binary := tmp_path / "bin/tritonserver").write_text(f"#!/bin/sh\necho '{usage}' >&2")
+    binary.chmod(0o755)
+    monkeypatch.setenv("SITEBLIND_TRITON", str(tmp_path))
+    assert installation.client_memory_options() == options

@@ -13,7 +13,9 @@ from tests.support.programs import ROOT, run
 
 
 def small_files(repository):
-    files = (path for path in repository.rglob("*") if path.is_file() and path != graph_path(repository, "backbone"))
+    files = (
+        path for path in repository.rglob("*") if path.is_file() and not path.is_relative_to(repository / "backbone/1")
+    )
     return {path.relative_to(repository): path.read_bytes() for path in files}
 
 
@@ -70,7 +72,7 @@ def test_export_replaces_its_own_files_and_no_others(tmp_path):
     [
         ({"format_version": 99}, "upgrade siteblind"),
         ({"adaptor_sha256": "0"}, "not the adaptor"),
-        ({"stain": "macenko"}, "not valid"),
+        ({"normalise": "macenko"}, "not valid"),
         ({"encoder": None}, "names no encoder"),
         ({"tiling": None}, "no scale"),
         ({"encoder": {**read_card(STARTER).encoder.model_dump(), "weights_sha256": "0"}}, "other weights"),

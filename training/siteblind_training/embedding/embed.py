@@ -10,7 +10,7 @@ from siteblind.errors import CohortError, ModelError, ServerError
 from siteblind.model.card import Tiling, checked_tiling
 from siteblind.model.choices import Colour, Stain
 from siteblind.scoring.open_runner import open_runner
-from siteblind.scoring.runner import RunnerSettings
+from siteblind.scoring.runner import RunnerSettings, Sample
 from siteblind.types import Progress, ignore_progress
 from siteblind_training.cohort.features import FeatureCard, Features, open_features
 from siteblind_training.embedding.embedder import Embedder, Filter
@@ -63,7 +63,8 @@ def embed_cohort(
         raise CohortError("The cohort lists patches, each of which is one tile; leave out `tile_px=` and `tile_mpp=`.")
     with ExitStack() as stack:
         tile_filter = _open_filter(zero_shot, sources, stack) if zero_shot else None
-        extractor = Extractor(stack.enter_context(open_runner(runner)))
+        samples = [Sample(each.path, each.mpp, each.scene, sources.are_patches) for each in sources.files]
+        extractor = Extractor(stack.enter_context(open_runner(replace(runner, samples=samples))))
         served, wanted = extractor.backbone.encoder.name, settings.encoder
         if isinstance(runner.servers, Sequence) and wanted and served != getattr(catalogued(wanted), "name", wanted):
             raise ServerError(f"{runner.servers[0]} serves {served}; leave out `encoder=` to use that.")

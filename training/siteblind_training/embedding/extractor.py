@@ -24,8 +24,7 @@ class Extractor:
         found = self._run(job)
         if not len(found.coords):
             raise SlideError("It has no usable tissue; check the slide, or give a mask.")
-        order = np.lexsort(found.coords.T)
-        return found.coords[order], found.arrays[contract.FEATURES][order], is_clearly_other(found.hues)
+        return found.coords, found.arrays[contract.FEATURES], is_clearly_other(found.hues)
 
     def of_patches(self, patches: list[Source], side: float, tiling: Tiling) -> tuple[Floats, dict[int, str], bool]:
         """Return the sound patches' features in order, the others' faults by line, and whether they are not H&E."""

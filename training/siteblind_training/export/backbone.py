@@ -19,7 +19,7 @@ from siteblind.triton import contract
 if TYPE_CHECKING:
     from siteblind_training.encoders.lookup import Encoder
 
-GRAPH_REVISION = 4
+GRAPH_REVISION = 5
 """Raise this when the exported graph changes, so that cached ones are made again."""
 CARD_FILE = "encoder.json"
 
@@ -74,15 +74,34 @@ def _exported(encoder: "Encoder") -> ExportedBackbone:
 
 
 def _export(encoder: "Encoder", folder: Path) -> None:
-    spec = encoder.spec
+    from siteblind_training.export.dinov2 import can_assemble, write_dinov2
+
+    spec, graph = encoder.spec, folder / contract.GRAPH_FILE
     log.info("Exporting %s to ONNX (first use only).", spec.name)
+    if can_assemble(spec, encoder.weights) and (width := spec.width):
+        write_dinov2(spec, encoder.weights, graph)
+    else:
+        width = _export_from_pytorch(encoder, graph)
+    card = EncoderCard(
+        name=spec.name,
+        source=spec.repository,
+        weights_sha256=encoder.weights_sha256,
+        licence=spec.licence,
+        input_px=spec.input_px,
+        width=width,
+    )
+    (folder / CARD_FILE).write_text(card.to_json(), encoding="utf-8")
+
+
+def _export_from_pytorch(encoder: "Encoder", graph: Path) -> int:
+    """Write the graph, and return the width of its features."""
     import torch
 
     from siteblind_training.encoders.network import load_backbone
     from siteblind_training.export.graph import copy_output, to_onnx
     from siteblind_training.export.onnx_file import save_model
 
-    backbone = load_backbone(encoder)
+    spec, backbone = encoder.spec, load_backbone(encoder)
     example = torch.zeros((2, spec.input_px, spec.input_px, 3), dtype=torch.uint8)
     try:
         program = to_onnx(backbone, {contract.TILES: example}, [contract.FEATURES])
@@ -94,13 +113,5 @@ def _export(encoder: "Encoder", folder: Path) -> None:
             f"{spec.name} gives features of shape {shape}, not the one vector for each tile that is expected."
         )
     copy_output(program, contract.ADAPTOR_INPUT)
-    save_model(program.model, folder / contract.GRAPH_FILE)
-    card = EncoderCard(
-        name=spec.name,
-        source=spec.repository,
-        weights_sha256=encoder.weights_sha256,
-        licence=spec.licence,
-        input_px=spec.input_px,
-        width=width,
-    )
-    (folder / CARD_FILE).write_text(card.to_json(), encoding="utf-8")
+    save_model(program.model, graph)
+    return width

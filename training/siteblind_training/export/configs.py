@@ -24,7 +24,7 @@ def tensorrt_config(encoder: EncoderCard) -> schema.ModelConfig:
     config.parameters[contract.ENGINE_PARAMETER].string_value = "tensorrt-fp16"
     config.instance_group.add(kind=schema.ModelInstanceGroup.KIND_GPU, count=2, profile=["0"])
     config.optimization.cuda.graphs = config.optimization.cuda.output_copy_stream = True
-    for size in range(contract.GPU_CHUNK, contract.MAX_BATCH + 1, contract.GPU_CHUNK):
+    for size in range(chunk := contract.gpu_chunk(encoder.input_px), contract.MAX_BATCH + 1, chunk):
         config.dynamic_batching.preferred_batch_size.append(size)
         config.optimization.cuda.graph_spec.add(batch_size=size).input[contract.TILES].dim.extend(config.input[0].dims)
     return config

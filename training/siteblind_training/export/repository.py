@@ -96,15 +96,16 @@ def _write_ensemble(model: Path, card: ModelCard, engine: str, repository: Path)
 def _add_gpu_files(backbone: ExportedBackbone, engine: str, weights: Path | None, repository: Path) -> None:
     graph = graph_path(repository, contract.BACKBONE)
     wanted = {spec.exported_file for spec in engines_named(engine)}
-    if contract.HALF_GRAPH_FILE in wanted:
+    is_open = engine in ("auto", "gpu")  # A server makes the fp16 graph itself, but may be unable to fetch weights.
+    if contract.HALF_GRAPH_FILE in wanted and not is_open:
         from siteblind_training.export.half_precision import write_half_precision
 
         write_half_precision(graph, graph.with_name(contract.HALF_GRAPH_FILE))
         write_config(repository, configs.tensorrt_config(backbone.card), variant="tensorrt")
-    if contract.WEIGHTS_FOLDER in wanted:
+    linked = backbone.graph.with_name(contract.WEIGHTS_FOLDER)
+    if contract.WEIGHTS_FOLDER in wanted and (weights or linked.is_dir() or not is_open):
         from siteblind_training.encoders.lookup import find_encoder
 
-        linked = backbone.graph.with_name(contract.WEIGHTS_FOLDER)
         find_encoder(backbone.card.name, weights or (linked if linked.is_dir() else None)).copy_to(
             graph.with_name(linked.name)
         )

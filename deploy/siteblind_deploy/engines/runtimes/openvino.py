@@ -8,17 +8,18 @@ import openvino
 from numpy.typing import NDArray
 
 from siteblind._util.cache import cache_root
-from siteblind.triton.contract import INT8_FILE, main_file
+from siteblind.triton.contract import CPU_CHUNK, main_file
 from siteblind.types import Floats
+from siteblind_deploy.engines.int8 import int8_graph
 
-PRECISIONS = {"fp32": "f32", "bf16": "bf16", "int8": "f32"}
-"""An int8 graph uses its precision here for the layers that are left unquantised."""
-CHUNK = 4
-"""This was the fastest of 1, 2, 4 and 8, with the reader on the same cores."""
+PRECISIONS = {"fp32": "f32", "bf16": "bf16"}
 
 
 def load(graph: Path, variant: str, device: int) -> "OpenVinoEngine":
-    return OpenVinoEngine(graph.parent / INT8_FILE if variant == "int8" else main_file(graph), precision=variant)
+    if variant != "int8":
+        return OpenVinoEngine(main_file(graph), PRECISIONS[variant])
+    has_bf16 = "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return OpenVinoEngine(int8_graph(graph), "bf16" if has_bf16 else "f32")  # This is for the layers that stay wide.
 
 
 class OpenVinoEngine:
@@ -30,7 +31,7 @@ class OpenVinoEngine:
     def __init__(self, graph: Path, precision: str) -> None:
         settings = {
             "PERFORMANCE_HINT": "THROUGHPUT",
-            "INFERENCE_PRECISION_HINT": PRECISIONS[precision],
+            "INFERENCE_PRECISION_HINT": precision,
             "ENABLE_CPU_PINNING": False,  # The reader shares these cores.
             "CACHE_DIR": str(cache_root() / "openvino"),
         }
@@ -38,7 +39,7 @@ class OpenVinoEngine:
         model = core.read_model(graph.resolve())
         names = [name for output in model.outputs for name in output.names]
         shape = model.input().partial_shape
-        shape[0] = CHUNK
+        shape[0] = CPU_CHUNK
         model.reshape(shape)
         compiled = core.compile_model(model, "CPU", settings)
         self._widths = {name: compiled.output(name).shape[1] for name in names}
@@ -50,9 +51,9 @@ class OpenVinoEngine:
         outputs: dict[str, Floats] = {
             name: np.full((len(batch), width), np.nan, np.float32) for name, width in self._widths.items()
         }
-        for start in range(0, len(batch), CHUNK):
-            chunk = batch[start : start + CHUNK]
-            full = chunk if len(chunk) == CHUNK else np.resize(chunk, (CHUNK, *chunk.shape[1:]))
+        for start in range(0, len(batch), CPU_CHUNK):
+            chunk = batch[start : start + CPU_CHUNK]
+            full = chunk if len(chunk) == CPU_CHUNK else np.resize(chunk, (CPU_CHUNK, *chunk.shape[1:]))
             self._queue.start_async(full, (outputs, slice(start, start + len(chunk))))
         self._queue.wait_all()
         return outputs

@@ -13,38 +13,25 @@ from siteblind_deploy.engines.gpu_runner import GpuRunner
 from siteblind_training.encoders.lookup import encoder_of
 from siteblind_training.encoders.network import load_backbone
 
-FP8 = torch.float8_e4m3fn
 FP8_ALIGNMENT = 16
-
-
-class Fp8Linear(nn.Module):
-    """Each token and each output gets a scale of its own, so that no tile's result depends on its batch."""
-
-    def __init__(self, linear: nn.Linear) -> None:
-        super().__init__()
-        weight, scale = _quantised(linear.weight)
-        self.weight, self.scale = nn.Buffer(weight), nn.Buffer(scale.T.contiguous())
-        self.bias = linear.bias
-
-    def forward(self, values: Tensor) -> Tensor:
-        rows, scale = _quantised(values.flatten(0, -2))
-        product = torch._scaled_mm(rows, self.weight.T, scale, self.scale, out_dtype=torch.bfloat16)
-        return (product if self.bias is None else product + self.bias.bfloat16()).view(*values.shape[:-1], -1)
 
 
 def load(graph: Path, variant: str, device: int) -> GpuRunner:
     return pytorch_engine(graph, variant, torch.device("cuda", device))
 
 
-def pytorch_engine(graph: Path, precision: str, device: torch.device, chunk: int = contract.GPU_CHUNK) -> GpuRunner:
+def pytorch_engine(graph: Path, precision: str, device: torch.device, chunk: int | None = None) -> GpuRunner:
     """Builds the network from its weights: those kept beside the graph, or else the hub's."""
     card, folder = read_encoder_card(graph.parents[2]), graph.with_name(contract.WEIGHTS_FOLDER)
     network = load_backbone(encoder_of(card, folder if folder.is_dir() else None))
     for module in network.modules():
         if switch := getattr(module, "set_attn_implementation", None):  # timm's attention is fused as it is.
             switch("sdpa")
-    _lower_precision(network, precision)
+        if isinstance(module, nn.Linear | nn.Conv2d):
+            module.bfloat16()
     network.to(device)
+    if precision == "fp8":
+        _to_fp8(network)
 
     def forward(tiles: Tensor) -> Tensor:
         # Autocast keeps norms and the residual stream in fp32. Its cache of cast weights cannot be captured.
@@ -60,20 +47,18 @@ def pytorch_engine(graph: Path, precision: str, device: torch.device, chunk: int
     return GpuRunner(torch.compile(forward, dynamic=False), card.input_px, device, chunk)
 
 
-def _lower_precision(module: nn.Module, precision: str) -> None:
-    for name, child in module.named_children():
-        if (
-            precision == "fp8"
-            and isinstance(child, nn.Linear)
-            and not any(side % FP8_ALIGNMENT for side in child.weight.shape)
-        ):
-            setattr(module, name, Fp8Linear(child))
-        elif isinstance(child, nn.Linear | nn.Conv2d):
-            child.bfloat16()
-        else:
-            _lower_precision(child, precision)
+def _to_fp8(network: nn.Module) -> None:
+    """Each token and each output gets a scale of its own, so that no tile's result depends on its batch."""
+    from torchao.float8.inference import Float8MMConfig
+    from torchao.quantization import Float8DynamicActivationFloat8WeightConfig, PerRow, quantize_
 
+    def fits(module: nn.Module, name: str) -> bool:
+        return isinstance(module, nn.Linear) and not any(side % FP8_ALIGNMENT for side in module.weight.shape)
 
-def _quantised(rows: Tensor) -> tuple[Tensor, Tensor]:
-    scale = rows.float().abs().amax(dim=1, keepdim=True).clamp(min=1e-12) / torch.finfo(FP8).max
-    return (rows / scale).to(FP8), scale
+    config = Float8DynamicActivationFloat8WeightConfig(
+        granularity=PerRow(), mm_config=Float8MMConfig(use_fast_accum=True)
+    )
+    quantize_(network, config, fits)
+    for layer in (each for name, each in network.named_modules() if fits(each, name)):
+        # Autocast does not see into torchao's weights, and its kernels give only bf16.
+        layer.register_forward_pre_hook(lambda _, inputs: inputs[0].bfloat16())

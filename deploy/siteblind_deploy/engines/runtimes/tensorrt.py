@@ -27,7 +27,7 @@ def build_plan(trt: Any, graph: Path, configure: Any = lambda config: None) -> b
         raise ModelError(f"TensorRT cannot parse the graph ({parser.get_error(0)})")
     tile = tuple(network.get_input(0).shape)[1:]
     profile, config = builder.create_optimization_profile(), builder.create_builder_config()
-    profile.set_shape(contract.TILES, (1, *tile), (contract.GPU_CHUNK, *tile), (contract.MAX_BATCH, *tile))
+    profile.set_shape(contract.TILES, (1, *tile), (contract.gpu_chunk(tile[0]), *tile), (contract.MAX_BATCH, *tile))
     config.add_optimization_profile(profile)
     configure(config)
     plan = builder.build_serialized_network(network, config)
@@ -58,9 +58,8 @@ def load(graph: Path, variant: str, device: int) -> GpuRunner:
     runtime = trt.Runtime(trt.Logger(trt.Logger.ERROR))
     engine = runtime.deserialize_cuda_engine(cached_plan(graph, device).read_bytes())
     context, width = engine.create_execution_context(), engine.get_tensor_shape(contract.FEATURES)[1]
-    outputs = {
-        name: torch.empty(contract.GPU_CHUNK, width, device=gpu) for name in (contract.FEATURES, contract.ADAPTOR_INPUT)
-    }
+    chunk = contract.gpu_chunk(input_px := engine.get_tensor_shape(contract.TILES)[1])
+    outputs = {name: torch.empty(chunk, width, device=gpu) for name in (contract.FEATURES, contract.ADAPTOR_INPUT)}
 
     def forward(tiles: Tensor, _owners: object = (runtime, engine)) -> Tensor:  # They must outlive the context.
         context.set_input_shape(contract.TILES, tuple(tiles.shape))
@@ -70,4 +69,4 @@ def load(graph: Path, variant: str, device: int) -> GpuRunner:
             raise ModelError("TensorRT cannot run the plan")
         return outputs[contract.FEATURES]
 
-    return GpuRunner(forward, engine.get_tensor_shape(contract.TILES)[1], gpu)
+    return GpuRunner(forward, input_px, gpu)

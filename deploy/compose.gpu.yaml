@@ -1,0 +1,10 @@
+# Puts Triton on a GPU: docker compose -f deploy/compose.yaml -f deploy/compose.gpu.yaml up --build
+services:
+  triton:
+    image: siteblind:gpu
+    build: {context: .., target: gpu}
+    shm_size: 4gb
+    deploy:
+      resources:
+        reservations:
+          devices: [{driver: nvidia, count: 1, capabilities: [gpu]}]
