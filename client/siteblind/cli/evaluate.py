@@ -29,7 +29,7 @@ def evaluate(
         features: One NumPy file or folder of HDF5 files for each feature set to compare.
         out: Folder for report.html, report.json and the figures.
         max_rows: Rows to use at most, drawn evenly from the slides.
-        folds: Of the cross-validation; by default five, or three where five would be too small to judge the hospital.
+        folds: Of the cross-validation; by default three. The paper takes five.
         width: Columns of our embedding, as for `train`.
         steps: Steps of adversarial training, as for `train`.
         seed: Seed of all randomness.

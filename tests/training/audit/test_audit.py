@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 from siteblind_training import figures
 from siteblind_training.audit import metrics
 from siteblind_training.audit.compared_methods import run_method
-from siteblind_training.audit.cross_validation import fold_count, summarise
+from siteblind_training.audit.cross_validation import FOLDS, summarise
 from siteblind_training.audit.experiments import Experiments
 from siteblind_training.audit.findings import Figure
 from siteblind_training.audit.probes import linear_probe
@@ -99,11 +99,10 @@ def test_no_disease_signal_is_not_called_kept():
     assert "signal is absent" in verdict(figures, figures)
 
 
-@pytest.mark.parametrize(("patients", "folds", "is_judged"), [(15, 5, True), (10, 3, True), (4, 5, False)])
-def test_a_cohort_of_the_papers_size_gets_folds_that_can_judge_the_hospital(patients, folds, is_judged):
+@pytest.mark.parametrize(("patients", "is_judged"), [(10, True), (4, False)])
+def test_a_cohort_of_the_papers_size_gets_folds_that_can_judge_the_hospital(patients, is_judged):
     rows = Rows.of(*feature_cohort(sites=4, patients=patients, tiles=2))
-    assert fold_count(rows, QUICK.seed) == folds
-    figures = summarise([Experiments("a", rows, QUICK, folds).jobs()["fold", "leace", 0]()])
+    figures = summarise([Experiments("a", rows, QUICK, FOLDS).jobs()["fold", "leace", 0]()])
     assert (figures["site_linear"].mean is not None) == is_judged
 
 

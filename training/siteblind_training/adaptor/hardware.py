@@ -1,9 +1,11 @@
 """Where training runs."""
 
+import ctypes
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
+from operator import call
 
 import joblib
 import torch
@@ -12,6 +14,7 @@ from siteblind._util.concurrency import usable_cores
 from siteblind.types import Progress, Result
 
 MOST_WORKERS = 8
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def training_device() -> torch.device:
@@ -44,6 +47,14 @@ def run_all(jobs: Sequence[Callable[[], Result]], progress: Progress) -> Iterato
         warnings.filterwarnings("ignore", "A worker stopped")  # joblib replaces one that has grown, and loses no job.
         parallel = joblib.Parallel(workers, return_as="generator", max_nbytes=None, batch_size=1)
         progress(0, len(jobs))
-        for done, result in enumerate(parallel(joblib.delayed(job)() for job in jobs), 1):
+        for done, result in enumerate(parallel(joblib.delayed(_keeping_memory if workers > 1 else call)(job) for job in jobs), 1):
             progress(done, len(jobs))
             yield result
+
+
+def _keeping_memory(job: Callable[[], Result]) -> Result:
+    """Have a worker keep what it frees. Otherwise the kernel clears new pages for the tensors of every step."""
+    with suppress(AttributeError, TypeError):  # Only glibc has this.
+        ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**25)
+        ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**28)
+    return job()

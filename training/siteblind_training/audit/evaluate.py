@@ -9,7 +9,7 @@ from siteblind.errors import CohortError
 from siteblind.types import Progress, ignore_progress
 from siteblind_training.adaptor.blind import BlindSettings
 from siteblind_training.adaptor.hardware import run_all
-from siteblind_training.audit.cross_validation import FOLDS, can_score, fold_count
+from siteblind_training.audit.cross_validation import FOLDS, can_score
 from siteblind_training.audit.experiments import Experiments, Key
 from siteblind_training.audit.findings import Report
 from siteblind_training.audit.joining import LARGE_PATIENTS, can_judge, find_tasks
@@ -20,7 +20,7 @@ from siteblind_training.cohort.rows import Rows
 
 log = logging.getLogger(__name__)
 
-MIN_PATIENTS = 2 * FOLDS
+MIN_PATIENTS = 10
 FEWEST_ROWS, MOST_ROWS = 100, 200_000
 """There is a limit because the neighbour search grows with the square of the rows."""
 
@@ -39,8 +39,7 @@ def evaluate_features(
     sets = [Rows.of(features.cohort, features.values) for features in feature_sets.values()]
     require_separable(sets[0])
     samples = [rows.thinned(max_rows, settings.seed) for rows in sets]
-    labelled = samples[0].labelled()
-    folds = folds or (fold_count(labelled, settings.seed) if labelled.classes else FOLDS)
+    folds = folds or FOLDS
     _say_what_cannot_be_judged(samples[0], folds, next(iter(feature_sets.values())).table, settings.seed)
     plans = [
         Experiments(name, sample, settings, folds, find_tasks(features.cohort))
