@@ -23,6 +23,7 @@ from siteblind.slides.dicom.location import WebSeries
 from siteblind.slides.dicom.web_client import DicomWeb
 from siteblind.slides.slide import open_slide
 from siteblind.slides.source import resample
+from siteblind.tiler.overview import Overview
 from tests.support.dicom import CODECS, SRGB, errors_in, write_dicom
 from tests.support.results import made_up_result
 from tests.support.services import LOGIN, Orthanc
@@ -76,6 +77,20 @@ def test_only_the_level_and_frames_under_the_tissue_are_fetched(stored, tmp_path
     assert len(tiled(series, Tiling(mpp=0.5, tile_px=256))[1]) == 2
     _, middle, coarse = (header.SOPInstanceUID for header in series.headers)
     assert requests == [(coarse, list(range(1, 19))), (middle, [41, 42, 43, 44, 59, 60, 61, 62])]
+
+
+def test_the_search_for_glass_on_a_slide_full_of_tissue_costs_no_further_request(stored, tmp_path, monkeypatch):
+    series, requests, frames = (
+        stored(write_dicom(tmp_path, tissue(3, 3), "jpeg", (STARTER_MPP,) * 2, "1.6.1")),
+        [],
+        DicomWeb.frames,
+    )
+    monkeypatch.setattr(DicomWeb, "frames", lambda *call: requests.append(call[4]) or frames(*call))
+    monkeypatch.setattr(
+        "siteblind.tiler.tiles.read_overview", lambda *_: Overview(tissue(3, 3), np.zeros((768, 768), bool))
+    )
+    assert len(tiled(series)[1]) == 9
+    assert len(requests) == 1
 
 
 def test_an_outage_in_the_middle_is_not_taken_for_damage(stored, tmp_path, monkeypatch):

@@ -37,6 +37,8 @@ class TileReader:
         self._slide, self._grid, self._side_um, self._input_px = slide, grid, tiling.side_um, input_px
         self._overview, self._background, self._are_chosen = overview, Background(glass), are_chosen
         self._recolour = Recolour(slide.source, tiling.colour, tiling.stain)
+        # This comes before any tile is read, or a PACS would be asked for that tile's frames one by one.
+        slide.expect((self.box(x, y) for x, y in grid.coords.tolist()), grid.level)
         if not are_chosen:
             self._background = find_background(overview, glass, self._centres(grid.coords), self._judge_one)
 

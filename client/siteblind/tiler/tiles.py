@@ -49,7 +49,6 @@ def tile_slide(
         yield Survey(_geometry(slide, grid, job), picture, tissue, candidates, plain)
         are_chosen = bool(job.mask) or job.coords is not None
         reader = TileReader(slide, grid, job.tiling, batching.input_px, picture, glass, are_chosen)
-        slide.expect((reader.box(x, y) for x, y in grid.coords.tolist()), grid.level)
         with closing(_read(reader, grid, job, batching.size, slots)) as judged:
             yield from _batches(judged, grid, slide.source.metadata.scan_origin, job)
 

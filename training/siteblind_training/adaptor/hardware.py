@@ -47,7 +47,9 @@ def run_all(jobs: Sequence[Callable[[], Result]], progress: Progress) -> Iterato
         warnings.filterwarnings("ignore", "A worker stopped")  # joblib replaces one that has grown, and loses no job.
         parallel = joblib.Parallel(workers, return_as="generator", max_nbytes=None, batch_size=1)
         progress(0, len(jobs))
-        for done, result in enumerate(parallel(joblib.delayed(_keeping_memory if workers > 1 else call)(job) for job in jobs), 1):
+        for done, result in enumerate(
+            parallel(joblib.delayed(_keeping_memory if workers > 1 else call)(job) for job in jobs), 1
+        ):
             progress(done, len(jobs))
             yield result
 
