@@ -81,7 +81,7 @@ def test_only_the_level_and_frames_under_the_tissue_are_fetched(stored, tmp_path
 
 def test_the_search_for_glass_on_a_slide_full_of_tissue_costs_no_further_request(stored, tmp_path, monkeypatch):
     series, requests, frames = (
-        stored(write_dicom(tmp_path, tissue(3, 3), "jpeg", (STARTER_MPP,) * 2, "1.6.1")),
+        stored(write_dicom(tmp_path, tissue(3, 3), "jpeg", (STARTER_MPP,) * 2, "1.61")),
         [],
         DicomWeb.frames,
     )
