@@ -6,6 +6,7 @@ import pickle
 import threading
 from contextlib import contextmanager, nullcontext
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
@@ -14,8 +15,9 @@ import pytest
 from pydicom.encaps import generate_frames
 
 from siteblind.errors import PacsError, PacsOutageError
-from siteblind.gateway.config import Pacs
-from siteblind.gateway.intake.poller import slide_series
+from siteblind.gateway.config import Config, Pacs
+from siteblind.gateway.intake.poller import PacsPoller, slide_series
+from siteblind.gateway.jobs.planner import Decision
 from siteblind.gateway.reports.delivery import deliver
 from siteblind.gateway.reports.objects import result_objects
 from siteblind.model.card import Tiling
@@ -23,7 +25,6 @@ from siteblind.slides.dicom.location import WebSeries
 from siteblind.slides.dicom.web_client import DicomWeb
 from siteblind.slides.slide import open_slide
 from siteblind.slides.source import resample
-from siteblind.tiler.overview import Overview
 from tests.support.dicom import CODECS, SRGB, errors_in, write_dicom
 from tests.support.results import made_up_result
 from tests.support.services import LOGIN, Orthanc
@@ -65,32 +66,62 @@ def test_frames_come_as_stored_in_every_encoding(stored, tmp_path, number, codec
         assert slide.source.icc_profile() == SRGB
 
 
-def test_only_the_level_and_frames_under_the_tissue_are_fetched(stored, tmp_path, monkeypatch):
+@pytest.fixture
+def requests(monkeypatch):
+    """The instance and the frame numbers of each request for frames."""
+    made, frames = [], DicomWeb.frames
+    monkeypatch.setattr(DicomWeb, "frames", lambda *call: made.append(call[3:5]) or frames(*call))
+    return made
+
+
+def pyramid(folder, pixels, series, codecs):
+    height, width, _ = pixels.shape
+    return [
+        write_dicom(folder, resample(pixels, (width // step, height // step)), codec, (step * 0.25,) * 2, series)[0]
+        for step, codec in codecs.items()
+    ]
+
+
+def test_only_the_level_and_frames_under_the_tissue_are_fetched(stored, tmp_path, requests):
     pixels = glass(4608, 1024)
     pixels[512:1024, 1024:2048] = tissue(2, 1, size=512)
-    files = [
-        write_dicom(tmp_path, resample(pixels, (4608 // step, 1024 // step)), "jpeg", (step * 0.25,) * 2, "1.4")[0]
-        for step in (1, 2, 4)
-    ]
-    series, requests, frames = stored(files), [], DicomWeb.frames
-    monkeypatch.setattr(DicomWeb, "frames", lambda *call: requests.append(call[3:5]) or frames(*call))
+    series = stored(pyramid(tmp_path, pixels, "1.4", dict.fromkeys([1, 2, 4], "jpeg")))
     assert len(tiled(series, Tiling(mpp=0.5, tile_px=256))[1]) == 2
     _, middle, coarse = (header.SOPInstanceUID for header in series.headers)
-    assert requests == [(coarse, list(range(1, 19))), (middle, [41, 42, 43, 44, 59, 60, 61, 62])]
+    assert requests == [(coarse, [1]), (coarse, list(range(1, 19))), (middle, [41, 42, 43, 44, 59, 60, 61, 62])]
 
 
-def test_the_search_for_glass_on_a_slide_full_of_tissue_costs_no_further_request(stored, tmp_path, monkeypatch):
-    series, requests, frames = (
-        stored(write_dicom(tmp_path, tissue(3, 3), "jpeg", (STARTER_MPP,) * 2, "1.61")),
-        [],
-        DicomWeb.frames,
-    )
-    monkeypatch.setattr(DicomWeb, "frames", lambda *call: requests.append(call[4]) or frames(*call))
-    monkeypatch.setattr(
-        "siteblind.tiler.tiles.read_overview", lambda *_: Overview(tissue(3, 3), np.zeros((768, 768), bool))
-    )
-    assert len(tiled(series)[1]) == 9
-    assert len(requests) == 1
+@pytest.mark.parametrize(
+    ("number", "fine", "coarse", "most_difference"),
+    [
+        (1, "jpeg2000", "jpeg", 0),
+        (2, "jpeg-rgb", "raw", 0),
+        (3, "raw", "jpeg-rgb", 4),
+        (4, "jpeg2000-ycbcr", "jpeg", 0),
+    ],
+)
+def test_levels_in_different_encodings_give_the_tiles_of_their_files(
+    stored, tmp_path, number, fine, coarse, most_difference
+):
+    """A level that is wrongly presumed to be JPEG is halved before it is resampled, as a JPEG would be."""
+    series = stored(pyramid(tmp_path, tissue(3, 2, size=512), f"1.41.{number}", {1: fine, 4: coarse}))
+    from_pacs, from_files = (tiled(each, Tiling(mpp=0.5, tile_px=256))[1] for each in (series, tmp_path))
+    assert len(from_pacs) == 6
+    assert from_pacs.keys() == from_files.keys()
+    assert np.abs(np.subtract(list(from_pacs.values()), list(from_files.values()), dtype=int)).mean() <= most_difference
+
+
+def test_tiles_read_out_of_turn_to_learn_a_pens_colour_cost_no_further_request(stored, tmp_path, monkeypatch, requests):
+    pixels = tissue(4, 8, size=512)
+    pixels[-512:, -512:] = 30, 130, 70
+    series = stored(pyramid(tmp_path, pixels, "1.61", {1: "jpeg", 2: "jpeg"}))
+    for name, value in {"LIST_CHARACTERS": 200, "KEPT_BYTES": 1_000_000}.items():
+        monkeypatch.setattr(f"siteblind.slides.dicom.web_frames.{name}", value)
+    monkeypatch.setattr("siteblind._util.concurrency.usable_cores", lambda: 1)
+    assert len(tiled(series, Tiling(mpp=0.25, tile_px=512))[1]) == 31
+    first, *others = (numbers for instance, numbers in requests if instance == series.headers[0].SOPInstanceUID)
+    assert {1, 512} <= set(first)
+    assert sum(map(len, [first, *others])) == 512 + 16
 
 
 def test_an_outage_in_the_middle_is_not_taken_for_damage(stored, tmp_path, monkeypatch):
@@ -152,8 +183,41 @@ def test_a_list_of_frames_too_long_for_a_proxy_is_halved_and_stays_so():
         return (414, []) if len(numbers) > 40 else (200, f"{parts}\r\n--cut--".encode())
 
     with answering(answer) as url:
-        frames = DicomWeb(url).frames("1", "2", "3", list(range(1, 101)))
+        frames, _ = DicomWeb(url).frames("1", "2", "3", list(range(1, 101)))
     assert (list(map(int, frames)), lengths) == (list(range(1, 101)), [100, 50, 25, 25, 25, 25])
+
+
+@pytest.mark.parametrize(
+    ("body", "frames"),
+    [
+        (b"--cut\r\nA: b\r\n\r\n1\r\n\r\n\r\n--cut\r\n\r\n2\r\n--cut--\r\n", [b"1\r\n\r\n", b"2"]),
+        (b"preamble\r\n--cut \r\nA: b\r\n\r\n1\r\n--cut\r\nA: b\r\n\r\n2\r\n--cut--\r\nepilogue", [b"1", b"2"]),
+        (b"--cut\r\nA: b\r\n\r\n1\r\n--cut\r\nA: b\r\n\r\nbroken of", None),
+        (b"<html>", None),
+    ],
+)
+def test_only_whole_parts_of_a_reply_are_frames(body, frames):
+    with answering(lambda request: (200, body)) as url, nullcontext() if frames else pytest.raises(PacsError):
+        assert DicomWeb(url).frames("1", "2", "3", [1, 2])[0] == frames
+
+
+@pytest.mark.parametrize("is_corrected", [False, True])
+def test_a_job_takes_the_headers_that_it_was_planned_from_unless_the_patient_has_changed(
+    tmp_path, monkeypatch, is_corrected
+):
+    monkeypatch.setenv("PACS_PASSWORD", LOGIN[1])
+    (file,), fetched, headers = write_dicom(tmp_path, glass(9, 9), PatientID="first"), [], DicomWeb.headers
+    monkeypatch.setattr(DicomWeb, "headers", lambda *call: fetched.append(call) or headers(*call))
+    planner = SimpleNamespace(model_ids=lambda: {"main": "1"}, consider=lambda seen: seen.headers() and Decision.QUEUED)
+    with Orthanc(tmp_path) as orthanc:
+        held = orthanc.put([file])
+        config = Config(state=tmp_path, pacs={"main": Pacs(**orthanc.web_settings(poll_s=1))})
+        (poller := PacsPoller(config, "main", SimpleNamespace(unfinished=dict), planner)).poll()
+        if is_corrected:
+            orthanc.call("DELETE", f"/series/{held}")
+            orthanc.put(write_dicom(tmp_path, glass(9, 9), PatientID="second"))
+        assert poller.headers("1.2.3.2", "1.2.3")[0].PatientID == ("second" if is_corrected else "first")
+    assert len(fetched) == 1 + is_corrected
 
 
 def refusal(reason):

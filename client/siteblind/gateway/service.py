@@ -119,10 +119,10 @@ class Gateway:
             "/readyz/intake": self._intake,
         }
         start_monitoring(config.monitoring, checks, self._refresh_gauges)
-        scorer, answers = (
-            JobScorer(config, self._state, self._models),
-            (self._on_request.answer, self._planner.model_ids),
+        scorer = JobScorer(
+            config, self._state, self._models, lambda job: self._webs[job.pacs].headers(job.study, job.series)
         )
+        answers = self._on_request.answer, self._planner.model_ids
         start_workflows(config, self._state, self._jobs, scorer, self._commitments, *answers)
         chores = (
             PeriodicTask("Tidying", self._tidy, TIDY_S),

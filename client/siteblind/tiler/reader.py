@@ -13,7 +13,7 @@ from siteblind.slides.source import Box, DamageError
 from siteblind.tiler.colour import Recolour
 from siteblind.tiler.glass import density, without_padding
 from siteblind.tiler.grid import TileGrid
-from siteblind.tiler.pens import find_background
+from siteblind.tiler.pens import find_background, pen_suspects
 from siteblind.tiler.quality import PEN_DENSITY, Background, Fault, tile_faults
 from siteblind.tiler.stain import count_hues, hue_samples
 from siteblind.types import Floats, Integers, Pixels
@@ -37,10 +37,12 @@ class TileReader:
         self._slide, self._grid, self._side_um, self._input_px = slide, grid, tiling.side_um, input_px
         self._overview, self._background, self._are_chosen = overview, Background(glass), are_chosen
         self._recolour = Recolour(slide.source, tiling.colour, tiling.stain)
-        # This comes before any tile is read, or a PACS would be asked for that tile's frames one by one.
-        slide.expect((self.box(x, y) for x, y in grid.coords.tolist()), grid.level)
+        centres = self._centres(grid.coords)
+        # The suspects are read first and out of turn, so a PACS is asked for them with the first rows.
+        for corners in (grid.coords[[] if are_chosen else pen_suspects(overview, glass, centres)], grid.coords):
+            slide.expect((self.box(x, y) for x, y in corners.tolist()), grid.level)
         if not are_chosen:
-            self._background = find_background(overview, glass, self._centres(grid.coords), self._judge_one)
+            self._background = find_background(overview, glass, centres, self._judge_one)
 
     def on(self, slide: Slide) -> "TileReader":
         """Return the same reader for another opening of the slide."""

@@ -9,6 +9,7 @@ from typing import Any
 from siteblind.gateway.config import Config
 from siteblind.gateway.intake.decision_cache import DecisionCache
 from siteblind.gateway.intake.listing import PATIENT_KEYS, SeriesEntry, patient_digest, study_filters
+from siteblind.gateway.intake.planned_headers import PlannedHeaders
 from siteblind.gateway.jobs.inbox import is_uid
 from siteblind.gateway.jobs.planner import Decision, FoundSeries, Planner
 from siteblind.gateway.jobs.queue import JobQueue
@@ -25,6 +26,7 @@ class PacsPoller:
         self._config, self._name, self._jobs, self._planner = config, name, jobs, planner
         self._web, self._decisions = config.pacs[name].web(), DecisionCache(planner, DAY_S)
         self._first_seen: dict[tuple[str, int | None], float] = {}
+        self._planned = PlannedHeaders()
 
     def poll(self) -> None:
         filters = study_filters(self._config.pacs[self._name])
@@ -39,16 +41,34 @@ class PacsPoller:
             seen = self.find_series(
                 entry.study, entry.uid, entry.instances, now - since >= self._config.intake.patience_s
             )
-            seen = replace(seen, is_polled=True, listed_patient=entry.patient)
+            seen = replace(seen, is_polled=True, listed_patient=entry.patient, headers=partial(self._to_plan, entry))
             if self._decisions.of(seen, model_ids, entry.uid in queued) == Decision.QUEUED:
                 queued.add(entry.uid)
+            else:
+                self._planned.take(entry.uid)
         self._first_seen = first_seen
 
     def find_series(
         self, study: str, series: str, instances: int | None = None, is_overdue: bool = True
     ) -> FoundSeries:
-        headers: Callable[[], list[Any]] = partial(self._web.headers, study, series)
+        headers: Callable[[], list[Any]] = partial(self._fetch, study, series)
         return FoundSeries(series, self._name, "dicomweb", self._name, (study, instances), is_overdue, headers)
+
+    def headers(self, study: str, series: str) -> list[Any]:
+        """Give a job the headers from which it was planned, unless a search shows that the series has changed."""
+        if planned := self._planned.take(series):
+            entry, headers = planned
+            if entry in slide_series(self._web, {"StudyInstanceUID": study, "SeriesInstanceUID": series}):
+                return headers
+        return self._fetch(study, series)
+
+    def _to_plan(self, entry: SeriesEntry) -> list[Any]:
+        self._planned.keep(entry, headers := self._fetch(entry.study, entry.uid))
+        return headers
+
+    def _fetch(self, study: str, series: str) -> list[Any]:
+        self._planned.take(series)
+        return self._web.headers(study, series)
 
 
 def slide_series(web: DicomWeb, filters: dict[str, str]) -> Iterator[SeriesEntry]:

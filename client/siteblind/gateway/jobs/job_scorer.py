@@ -1,6 +1,6 @@
 """Carries out a job: scores the slide, keeps its embeddings, and leaves the DICOM objects in the outbox."""
 
-from contextlib import closing
+from collections.abc import Callable
 from typing import Any
 
 from siteblind import metrics
@@ -27,9 +27,13 @@ REFERENCE_TILES = 100
 
 
 class JobScorer:
-    def __init__(self, config: Config, state: State, models: dict[str, ModelClient]) -> None:
+    """`web_headers` gives the headers of a job's series in its PACS."""
+
+    def __init__(
+        self, config: Config, state: State, models: dict[str, ModelClient], web_headers: Callable[[Request], list[Any]]
+    ) -> None:
         self._config, self._state, self._models, self._inbox = config, state, models, Inbox(state.inbox)
-        self._shifts = ShiftWatch(state.results)
+        self._shifts, self._web_headers = ShiftWatch(state.results), web_headers
 
     def score(self, job: str, request: Request, retried: Retrier) -> Outcome:
         if request.model is None:
@@ -74,8 +78,8 @@ class JobScorer:
         return series, read_header(series.files[0]) if isinstance(series, ReceivedSeries) else series.headers[0]
 
     def _found(self, request: Request) -> WebSeries:
-        with closing(self._config.pacs[request.pacs].web()) as web:
-            headers = {header.SOPInstanceUID: header for header in web.headers(request.study, request.series)}
+        web = self._config.pacs[request.pacs].web()
+        headers = {header.SOPInstanceUID: header for header in self._web_headers(request)}
         if not headers.keys() >= set(request.instances):
             raise PacsError("The PACS no longer has all of the series; store it there again.")
         return WebSeries(request.series, request.study, web, tuple(headers[uid] for uid in request.instances))

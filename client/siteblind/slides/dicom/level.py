@@ -13,6 +13,7 @@ from siteblind.slides.codecs.jpeg import decode_jpeg
 from siteblind.slides.codecs.jpeg2000 import decode_jpeg2000
 from siteblind.slides.dicom.frame_table import Frames, FrameTable
 from siteblind.slides.dicom.headers import size_of
+from siteblind.slides.source import resample
 from siteblind.slides.stored_tiles import Decoder, StoredLevel
 from siteblind.types import Pixels
 
@@ -24,12 +25,16 @@ def stored_level(parts: list[Frames], table: FrameTable) -> StoredLevel:
     size, sides = size_of(parts[0].header), {(part.header.Columns, part.header.Rows) for part in parts}
     if len(sides) > 1:
         raise SlideError("The instances of one level have frames of different sizes; export it again.")
-    (width, height), decoders = sides.pop(), list(map(_decoder, parts))
+    width, height = sides.pop()
+    decoders = {(number, part.syntax): _decoder(part) for number, part in enumerate(parts)}
     is_on_grid = not (table["x"] % width).any() and not (table["y"] % height).any()
     over = _frames_over(table, width, height, is_on_grid)
 
     def frame(part: int, index: int, reduction: int) -> Pixels:
-        return decoders[part](parts[part].read_frame(index), reduction)
+        data = parts[part].read_frame(index)
+        if (key := (part, parts[part].syntax)) not in decoders:  # The PACS has stated another than was presumed.
+            decoders[key] = _decoder(parts[part])
+        return decoders[key](data, reduction)
 
     def decode(column: int, row: int, reduction: int) -> Pixels | None:
         return frame(*found[0][2:], reduction) if (found := over.get((column, row))) else None
@@ -77,4 +82,9 @@ def _decoder(part: Frames) -> Decoder:
     from wsidicom.geometry import Size
 
     codec = Codec.create(part.syntax, 3, 8, Size(header.Columns, header.Rows), photometric)
-    return lambda frame, _: np.asarray(codec.decoder.decode(frame))
+
+    def decode(frame: bytes, reduction: int) -> Pixels:
+        pixels = np.asarray(codec.decoder.decode(frame))
+        return pixels if reduction == 1 else resample(pixels, (header.Columns // reduction, header.Rows // reduction))
+
+    return decode

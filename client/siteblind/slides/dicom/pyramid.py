@@ -1,6 +1,7 @@
 """Sorts the instances of a DICOM series into the levels of one focal plane. Any ratio between levels will do."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +19,7 @@ COMPARED_FRAMES = 8
 SEVERAL_SCANS = "The series holds several scans; put each in a series of its own."
 
 
-def stored_levels(instances: list[Frames], base: Any) -> tuple[list[StoredLevel], int]:
+def stored_levels(instances: Sequence[Frames], base: Any) -> tuple[list[StoredLevel], int]:
     """Return the levels of the middle focal plane, and the plane count. `base` is a header of the finest level."""
     if not all(_starts_like(each.header, base) for each in instances):
         raise SlideError(SEVERAL_SCANS)

@@ -12,14 +12,14 @@ from siteblind.slides.dicom.frame_table import Frames
 from siteblind.slides.dicom.location import WebSeries
 from siteblind.slides.dicom.pyramid import stored_levels
 from siteblind.slides.dicom.stains import stated_stain
-from siteblind.slides.dicom.web_frames import WebFrames
+from siteblind.slides.dicom.web_frames import web_frames
 from siteblind.slides.source import NOT_BRIGHTFIELD, Box, Metadata, decoding
 from siteblind.slides.stored_tiles import Pyramid
 from siteblind.types import Pixels
 
 
 class _DicomSource:
-    def __init__(self, base: Any, instances: list[Frames], path: Path | None) -> None:
+    def __init__(self, base: Any, instances: Sequence[Frames], path: Path | None) -> None:
         self._optics = base.OpticalPathSequence[0]
         stored, planes = stored_levels(instances, base)
         self._pyramid, power = Pyramid(path, stored), float(self._optics.get("ObjectiveLensPower") or 0)
@@ -58,7 +58,7 @@ class DicomWebSource(_DicomSource):
         self._pacs, self._series = series.pacs, series
         with decoding(None):
             base = _checked_base(list(series.headers))
-            super().__init__(base, [WebFrames(series, header) for header in series.headers], None)
+            super().__init__(base, web_frames(series), None)
 
     def expect(self, level: int, boxes: Iterable[Box]) -> None:
         self._pyramid.expect(level, boxes)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from email.message import Message
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,7 @@ TOO_LONG = (400, 404, 413, 414, 431)
 SURELY_FITTING = 25
 AS_STORED = 'multipart/related; type="application/octet-stream"; transfer-syntax=*'
 INSTANCE_AS_STORED = 'multipart/related; type="application/dicom"; transfer-syntax=*'
-OPTICAL_PATHS, HEADER_STEP, MOST_HEADER_BYTES = 0x00480105, 2**20, 64 * 2**20
+OPTICAL_PATHS, CHUNK_BYTES, MOST_HEADER_BYTES = 0x00480105, 2**20, 64 * 2**20
 
 
 @dataclass
@@ -77,7 +78,7 @@ class DicomWeb:
             self.session.get(url, headers={"Accept": INSTANCE_AS_STORED}, stream=True, timeout=TIMEOUT_S) as reply,
         ):
             reply.raise_for_status()
-            for chunk in reply.iter_content(HEADER_STEP):
+            for chunk in reply.iter_content(CHUNK_BYTES):
                 start += chunk
                 if (header := _whole_header(bytes(start))) is not None:
                     return header
@@ -85,36 +86,29 @@ class DicomWeb:
                     break
         raise SlideError("The model needs its ICC profile, which the PACS does not give; send the slide by C-STORE.")
 
-    def stored_syntax(self, study: str, series: str, instance: str) -> UID:
-        """Ask in which encoding the frames are stored. For any other, a PACS would compress them a second time."""
-        url = f"{self.client.base_url}/studies/{study}/series/{series}/instances/{instance}/frames/1"
-        with (
-            as_pacs_errors(),
-            self.session.get(url, headers={"Accept": AS_STORED}, stream=True, timeout=TIMEOUT_S) as reply,
-        ):
-            reply.raise_for_status()
-            start = reply.headers.get("Content-Type", "") + next(reply.iter_content(1024), b"").decode("latin-1")
-        stated = re.search(r'transfer-syntax="?([\d.]+)', start, re.IGNORECASE)
-        return UID(stated[1]) if stated and UID(stated[1]).is_encapsulated else ExplicitVRLittleEndian
+    def frames(self, study: str, series: str, instance: str, numbers: list[int]) -> tuple[list[bytes], UID]:
+        """Fetch frames as they are stored, and return them with their encoding. Any other would compress them anew.
 
-    def frames(self, study: str, series: str, instance: str, numbers: list[int]) -> list[bytes]:
-        """The numbers go into the URL, so a list that proves too long for the PACS or its proxy is halved."""
-        frames: list[bytes] = []
+        The numbers go into the URL, so a list that proves too long for the PACS or its proxy is halved.
+        """
+        url = f"{self.client.base_url}/studies/{study}/series/{series}/instances/{instance}/frames/"
+        frames, syntax = list[bytes](), ExplicitVRLittleEndian
         with as_pacs_errors():
-            kind = ("application/octet-stream", "*")  # As stored, which is all that some archives offer.
             while len(frames) < len(numbers):
                 part = numbers[len(frames) :][: self._most_frames]
-                try:
-                    found = list(map(bytes, self.client.iter_instance_frames(study, series, instance, part, (kind,))))
-                except requests.HTTPError as error:
-                    if getattr(error.response, "status_code", None) not in TOO_LONG or len(part) <= SURELY_FITTING:
-                        raise
+                reply = self.session.get(
+                    url + ",".join(map(str, part)), headers={"Accept": AS_STORED}, stream=True, timeout=TIMEOUT_S
+                )
+                body = b"".join(reply.iter_content(CHUNK_BYTES))
+                if reply.status_code in TOO_LONG and len(part) > SURELY_FITTING:
                     self._most_frames = -(-len(part) // 2)
                     continue
+                reply.raise_for_status()
+                found, syntax = _frames_in(reply.headers["Content-Type"], body)
                 if len(found) != len(part):
                     raise PacsError(f"The PACS sent {len(found)} frames of {len(part)}; see its log.")
                 frames += found
-        return frames
+        return frames, syntax
 
     @cached_property
     def session(self) -> requests.Session:
@@ -143,6 +137,22 @@ class _Session(requests.Session):
         prepared = super().prepare_request(request)
         prepared.headers.pop("Host", None)  # dicomweb-client sets it without the port.
         return prepared
+
+
+def _frames_in(content_type: str, body: bytes) -> tuple[list[bytes], UID]:
+    """Split a multipart reply. dicomweb-client would drop the headers of its parts, which name the encoding."""
+    message = Message()
+    message["Content-Type"] = content_type
+    if message.get_content_maintype() != "multipart":
+        raise PacsError("The PACS's answer holds no frames; check its DICOMweb URL.")
+    if boundary := message.get_boundary():
+        parts = [part.partition(b"\r\n\r\n") for part in (b"\r\n" + body).split(f"\r\n--{boundary}".encode())[1:-1]]
+    else:  # Some servers send a single frame so.
+        parts = [(b"", b"", body)]
+    described = content_type + "".join(headers.decode("latin-1") for headers, *_ in parts[:1])
+    stated = re.search(r'transfer-syntax="?([\d.]+)', described, re.IGNORECASE)
+    syntax = UID(stated[1]) if stated and UID(stated[1]).is_encapsulated else ExplicitVRLittleEndian
+    return [frame for *_, frame in parts], syntax
 
 
 def _whole_header(start: bytes) -> Any:
