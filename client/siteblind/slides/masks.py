@@ -25,12 +25,12 @@ class Masks:
                 raise SlideError("It holds several scans; give a folder with NAME-scene1.geojson and so on.")
             return self._path
         for name in _names(slide):
-            stem = self._path / (f"{name}-scene{scene}" if scene else name)
+            stem = self._path / (own := f"{name}-scene{scene}" if scene else name)
             files = (Path(f"{stem}{case(suffix)}") for suffix in MASK_SUFFIXES for case in (str.lower, str.upper))
             if found := next(
                 (file for file in files if os.path.isfile(file) and real_path(file) != real_path(slide)), None
             ):
-                if self._claims[name] > 1:
+                if self._claims[name] > 1 or (scene and self._claims[own]):
                     raise SlideError("Another slide has its name, so the mask may be that one's; use subfolders.")
                 return found
         if scene is None:  # If the file has scenes, reading it shows that, and each is then asked for.

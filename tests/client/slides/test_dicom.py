@@ -64,6 +64,16 @@ def test_two_scans_with_one_origin_are_refused_but_a_copy_is_not(tmp_path, secon
         read_whole(tmp_path)
 
 
+def test_a_level_may_round_its_orientation_otherwise_but_not_be_turned(tmp_path):
+    write_dicom(tmp_path, PIXELS)
+    coarse = {"planes": PIXELS[::2, ::2], "mpp": (2 * 0.7778,) * 2}
+    write_dicom(tmp_path, **coarse, ImageOrientationSlide=["6.1e-17", "-0.999999", 0, -1, 0, 0])
+    assert np.array_equal(read_whole(tmp_path), PIXELS)
+    write_dicom(tmp_path, **coarse, ImageOrientationSlide=[1, 0, 0, 0, -1, 0])
+    with pytest.raises(SlideError, match="several scans"):
+        read_whole(tmp_path)
+
+
 @pytest.mark.parametrize("planes", [[PIXELS], [OTHER, PIXELS, OTHER]], ids=["one", "three"])
 def test_a_plane_whose_height_follows_the_tissue_is_one_plane(tmp_path, planes):
     def tilt(dataset):

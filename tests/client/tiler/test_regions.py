@@ -80,6 +80,14 @@ def test_no_way_of_saving_a_mask_turns_it_inside_out(three_columns, tmp_path):
         tiled(three_columns, mask=tmp_path / "negative.png")
 
 
+def test_a_slide_never_takes_the_mask_of_a_file_that_is_named_like_its_first_scene(tmp_path):
+    whole, part = slides = [tmp_path / "001.svs", tmp_path / "001-scene1.tif"]
+    (tmp_path / "001-scene1.geojson").touch()
+    assert Masks(tmp_path, slides).of(part) == tmp_path / "001-scene1.geojson"
+    with pytest.raises(SlideError, match="Another slide has its name"):
+        Masks(tmp_path, slides).of(whole)
+
+
 def test_slides_of_one_name_never_share_a_mask(tmp_path):
     north, south, other = slides = [tmp_path / name for name in ("north/001.svs", "south/001.svs", "south/002.svs")]
     (tmp_path / "masks/north").mkdir(parents=True)

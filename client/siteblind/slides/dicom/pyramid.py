@@ -15,6 +15,7 @@ from siteblind.slides.levels import SAME_SPACING, downsample_of, shows_same
 from siteblind.slides.stored_tiles import StoredLevel
 
 SAME_ORIGIN_MM, SAME_HEIGHT_UM, SAME_EXTENT = 0.02, 0.25, 0.02
+SAME_COSINE = 1e-4
 COMPARED_FRAMES = 8
 SEVERAL_SCANS = "The series holds several scans; put each in a series of its own."
 
@@ -65,9 +66,11 @@ def _placed(level: StoredLevel, finer: list[StoredLevel], header: Any, base: Any
 
 
 def _starts_like(header: Any, base: Any) -> bool:
-    for keyword in ("PyramidUID", "ImageOrientationSlide"):
-        if header.get(keyword) and base.get(keyword) and header.get(keyword) != base.get(keyword):
-            return False
+    if header.get("PyramidUID") and base.get("PyramidUID") and header.PyramidUID != base.PyramidUID:
+        return False
+    cosines = [each.get("ImageOrientationSlide") for each in (header, base)]
+    if all(cosines) and not np.allclose(cosines[0], cosines[1], rtol=0, atol=SAME_COSINE):
+        return False
     own, other, scale = _origin(header), _origin(base), scale_of(header)
     tolerance = max(SAME_ORIGIN_MM, scale.x / 1000 if scale else 0)
     return own is None or other is None or bool(np.allclose(own, other, rtol=0, atol=tolerance))
