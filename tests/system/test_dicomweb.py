@@ -5,6 +5,7 @@ import json
 import pickle
 import threading
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
@@ -21,7 +22,7 @@ from siteblind.gateway.jobs.planner import Decision
 from siteblind.gateway.reports.delivery import deliver
 from siteblind.gateway.reports.objects import result_objects
 from siteblind.model.card import Tiling
-from siteblind.slides.dicom.location import WebSeries
+from siteblind.slides.dicom.location import Scratch, WebSeries
 from siteblind.slides.dicom.web_client import DicomWeb
 from siteblind.slides.slide import open_slide
 from siteblind.slides.source import resample
@@ -124,6 +125,34 @@ def test_tiles_read_out_of_turn_to_learn_a_pens_colour_cost_no_further_request(s
     assert sum(map(len, [first, *others])) == 512 + 16
 
 
+@pytest.mark.parametrize(
+    ("number", "waited_s", "least_free_bytes", "spoil", "is_copied"),
+    [
+        (1, 1, 0, None, True),
+        (2, 0.01, 0, None, False),
+        (3, 1, 1e18, None, False),
+        (4, 1, 0, lambda reply: reply[:-9000], False),
+        (5, 1, 0, lambda reply: b"<html>", False),
+        (6, 1, 0, lambda reply: reply.replace(b"10008.1.2.4.50", b"10008.1.2.4.90"), False),
+    ],
+    ids=["slow to begin", "quick to begin", "full disk", "cut short", "no instance", "encoded anew"],
+)
+def test_a_level_is_copied_whole_only_if_each_request_has_a_long_wait(
+    stored, tmp_path, monkeypatch, requests, number, waited_s, least_free_bytes, spoil, is_copied
+):
+    series = stored(pyramid(tmp_path / "slide", tissue(4, 8, size=512), f"1.62.{number}", {1: "jpeg", 2: "jpeg"}))
+    frames, instance, tiling = DicomWeb.frames, DicomWeb.instance, Tiling(mpp=0.25, tile_px=512)
+    monkeypatch.setattr(DicomWeb, "frames", lambda *call: frames(*call)._replace(waited_s=waited_s, received_s=0.1))
+    if spoil:
+        monkeypatch.setattr(DicomWeb, "instance", lambda *call: (spoil(each) for each in [b"".join(instance(*call))]))
+    monkeypatch.setattr("siteblind.slides.dicom.web_frames.LIST_CHARACTERS", 200)
+    (scratch := tmp_path / "scratch").mkdir()
+    from_pacs = tiled(replace(series, scratch=Scratch(scratch, least_free_bytes)), tiling)[1]
+    assert np.array_equal(list(from_pacs.values()), list(tiled(tmp_path / "slide", tiling)[1].values()))
+    fetched = {each for uid, numbers in requests if uid == series.headers[0].SOPInstanceUID for each in numbers}
+    assert (len(fetched) < 512, list(scratch.iterdir())) == (is_copied, [])
+
+
 def test_an_outage_in_the_middle_is_not_taken_for_damage(stored, tmp_path, monkeypatch):
     series = stored(write_dicom(tmp_path, tissue(2, 2), "jpeg", (STARTER_MPP,) * 2, "1.5"))
     with answering(lambda request: (503, [])) as url:
@@ -183,7 +212,7 @@ def test_a_list_of_frames_too_long_for_a_proxy_is_halved_and_stays_so():
         return (414, []) if len(numbers) > 40 else (200, f"{parts}\r\n--cut--".encode())
 
     with answering(answer) as url:
-        frames, _ = DicomWeb(url).frames("1", "2", "3", list(range(1, 101)))
+        frames = DicomWeb(url).frames("1", "2", "3", list(range(1, 101))).frames
     assert (list(map(int, frames)), lengths) == (list(range(1, 101)), [100, 50, 25, 25, 25, 25])
 
 
@@ -198,7 +227,7 @@ def test_a_list_of_frames_too_long_for_a_proxy_is_halved_and_stays_so():
 )
 def test_only_whole_parts_of_a_reply_are_frames(body, frames):
     with answering(lambda request: (200, body)) as url, nullcontext() if frames else pytest.raises(PacsError):
-        assert DicomWeb(url).frames("1", "2", "3", [1, 2])[0] == frames
+        assert DicomWeb(url).frames("1", "2", "3", [1, 2]).frames == frames
 
 
 @pytest.mark.parametrize("is_corrected", [False, True])

@@ -1,5 +1,6 @@
 """Puts the gateway together. It has no orderly way to stop, as every step must survive a kill anyway."""
 
+import gc
 import logging
 import time
 import warnings
@@ -63,6 +64,7 @@ def run_gateway(config: Config, own_triton: Callable[[Path | None], TritonStarte
     service = Gateway(config, state, connections)
     try:
         service.start()
+        gc.freeze()  # pynetdicom collects twice a minute, and would stall every thread to walk the libraries' objects.
         while all(triton.process.poll() is None for triton in own.values()):
             time.sleep(1)
         raise ServerError("The gateway's own Triton stopped; start the gateway again.")

@@ -20,7 +20,7 @@ from siteblind.results.hdf5 import read_signature, write_hdf5
 from siteblind.results.result import ScoredResult, SlideResult
 from siteblind.scoring.scorer import ScoreOptions, count_slide
 from siteblind.slides.dicom.headers import read_header
-from siteblind.slides.dicom.location import Location, ReceivedSeries, WebSeries
+from siteblind.slides.dicom.location import Location, ReceivedSeries, Scratch, WebSeries
 from siteblind.status import JobState, Status
 
 REFERENCE_TILES = 100
@@ -82,7 +82,8 @@ class JobScorer:
         headers = {header.SOPInstanceUID: header for header in self._web_headers(request)}
         if not headers.keys() >= set(request.instances):
             raise PacsError("The PACS no longer has all of the series; store it there again.")
-        return WebSeries(request.series, request.study, web, tuple(headers[uid] for uid in request.instances))
+        scratch = Scratch(self._state.incoming, self._config.intake.min_free_gb * 1e9)
+        return WebSeries(request.series, request.study, web, tuple(headers[uid] for uid in request.instances), scratch)
 
     def _received(self, request: Request) -> ReceivedSeries:
         senders = self._config.pacs[request.pacs].ae_titles

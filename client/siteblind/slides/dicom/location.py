@@ -15,12 +15,21 @@ class ReceivedSeries:
 
 
 @dataclass(frozen=True)
+class Scratch:
+    """Temporary files may be written to this folder, as long as its disk has more than `least_free_bytes`."""
+
+    folder: Path
+    least_free_bytes: float = 0
+
+
+@dataclass(frozen=True)
 class WebSeries:
     uid: str
     study: str
     pacs: "DicomWeb"
     headers: tuple[Any, ...] = field(repr=False)
     """These are the headers of the VOLUME images to read."""
+    scratch: Scratch | None = None
 
 
 Location: TypeAlias = Path | ReceivedSeries | WebSeries

@@ -58,7 +58,8 @@ class DicomWebSource(_DicomSource):
         self._pacs, self._series = series.pacs, series
         with decoding(None):
             base = _checked_base(list(series.headers))
-            super().__init__(base, web_frames(series), None)
+            self._instances = web_frames(series)
+            super().__init__(base, self._instances, None)
 
     def expect(self, level: int, boxes: Iterable[Box]) -> None:
         self._pyramid.expect(level, boxes)
@@ -73,6 +74,8 @@ class DicomWebSource(_DicomSource):
         return profile
 
     def close(self) -> None:
+        for instance in self._instances:
+            instance.close()
         self._pacs.close()
 
 

@@ -2,13 +2,14 @@
 
 import io
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from email.message import Message
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import requests
 from dicomweb_client import DICOMwebClient
@@ -33,7 +34,16 @@ TOO_LONG = (400, 404, 413, 414, 431)
 SURELY_FITTING = 25
 AS_STORED = 'multipart/related; type="application/octet-stream"; transfer-syntax=*'
 INSTANCE_AS_STORED = 'multipart/related; type="application/dicom"; transfer-syntax=*'
+PREAMBLE_BYTES = 128
 OPTICAL_PATHS, CHUNK_BYTES, MOST_HEADER_BYTES = 0x00480105, 2**20, 64 * 2**20
+
+
+class FetchedFrames(NamedTuple):
+    frames: list[bytes]
+    syntax: UID
+    waited_s: float
+    """The PACS took this long to begin its answers, and `received_s` to send them."""
+    received_s: float
 
 
 @dataclass
@@ -70,15 +80,19 @@ class DicomWeb:
             url = f"{self.client.base_url}/studies/{path}"
             return bytes(self.client.retrieve_bulkdata(url, ("application/octet-stream",))[0])
 
+    def instance(self, study: str, series: str, instance: str) -> Generator[bytes, None, None]:
+        """Yield, in pieces, a multipart reply that holds the instance's file."""
+        url = f"{self.client.base_url}/studies/{study}/series/{series}/instances/{instance}"
+        headers = {"Accept": INSTANCE_AS_STORED, "Accept-Encoding": "identity"}  # Or Orthanc would gzip all the JPEG.
+        with as_pacs_errors(), self.session.get(url, headers=headers, stream=True, timeout=TIMEOUT_S) as reply:
+            reply.raise_for_status()
+            yield from reply.iter_content(CHUNK_BYTES)
+
     def stored_header(self, study: str, series: str, instance: str) -> Any:
         """Read an instance from its start to the end of its optical paths, and no further."""
-        url, start = f"{self.client.base_url}/studies/{study}/series/{series}/instances/{instance}", bytearray()
-        with (
-            as_pacs_errors(),
-            self.session.get(url, headers={"Accept": INSTANCE_AS_STORED}, stream=True, timeout=TIMEOUT_S) as reply,
-        ):
-            reply.raise_for_status()
-            for chunk in reply.iter_content(CHUNK_BYTES):
+        start = bytearray()
+        with closing(self.instance(study, series, instance)) as chunks:
+            for chunk in chunks:
                 start += chunk
                 if (header := _whole_header(bytes(start))) is not None:
                     return header
@@ -86,13 +100,13 @@ class DicomWeb:
                     break
         raise SlideError("The model needs its ICC profile, which the PACS does not give; send the slide by C-STORE.")
 
-    def frames(self, study: str, series: str, instance: str, numbers: list[int]) -> tuple[list[bytes], UID]:
-        """Fetch frames as they are stored, and return them with their encoding. Any other would compress them anew.
+    def frames(self, study: str, series: str, instance: str, numbers: list[int]) -> FetchedFrames:
+        """Fetch frames in the encoding in which they are stored. For any other, a PACS would compress them anew.
 
         The numbers go into the URL, so a list that proves too long for the PACS or its proxy is halved.
         """
         url = f"{self.client.base_url}/studies/{study}/series/{series}/instances/{instance}/frames/"
-        frames, syntax = list[bytes](), ExplicitVRLittleEndian
+        frames, syntax, waited_s, start = list[bytes](), ExplicitVRLittleEndian, 0.0, time.monotonic()
         with as_pacs_errors():
             while len(frames) < len(numbers):
                 part = numbers[len(frames) :][: self._most_frames]
@@ -100,6 +114,7 @@ class DicomWeb:
                     url + ",".join(map(str, part)), headers={"Accept": AS_STORED}, stream=True, timeout=TIMEOUT_S
                 )
                 body = b"".join(reply.iter_content(CHUNK_BYTES))
+                waited_s += reply.elapsed.total_seconds()
                 if reply.status_code in TOO_LONG and len(part) > SURELY_FITTING:
                     self._most_frames = -(-len(part) // 2)
                     continue
@@ -108,7 +123,7 @@ class DicomWeb:
                 if len(found) != len(part):
                     raise PacsError(f"The PACS sent {len(found)} frames of {len(part)}; see its log.")
                 frames += found
-        return frames, syntax
+        return FetchedFrames(frames, syntax, waited_s, time.monotonic() - start - waited_s)
 
     @cached_property
     def session(self) -> requests.Session:
@@ -155,6 +170,11 @@ def _frames_in(content_type: str, body: bytes) -> tuple[list[bytes], UID]:
     return [frame for *_, frame in parts], syntax
 
 
+def file_start(reply: bytes) -> int:
+    """Return where the DICOM file begins in a multipart reply."""
+    return reply.index(b"DICM", PREAMBLE_BYTES) - PREAMBLE_BYTES
+
+
 def _whole_header(start: bytes) -> Any:
     """Parse the start of a multipart reply, or return None if it ends before the optical paths do."""
     stops = list[int]()
@@ -164,7 +184,7 @@ def _whole_header(start: bytes) -> Any:
         return bool(stops)
 
     with suppress(Exception):  # A header that is cut short fails in any way at all.
-        header = read_partial(io.BytesIO(start[start.index(b"DICM") - 128 :]), stop_when=is_past)
+        header = read_partial(io.BytesIO(start[file_start(start) :]), stop_when=is_past)
         return header if stops else None
     return None
 

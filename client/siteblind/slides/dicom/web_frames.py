@@ -16,6 +16,8 @@ from pydicom.uid import HTJ2K, JPEG2000, UID, JPEGBaseline8Bit
 from siteblind.slides.dicom.headers import frame_count
 from siteblind.slides.dicom.level import REDUCIBLE
 from siteblind.slides.dicom.location import WebSeries
+from siteblind.slides.dicom.web_client import FetchedFrames
+from siteblind.slides.dicom.web_copy import WebCopy
 
 LIST_CHARACTERS = 14_000
 """Orthanc reads 16 KiB of a request, headers included."""
@@ -28,12 +30,11 @@ KEPT_BYTES = 128 * 2**20
 class _Request:
     indices: set[int] = field(default_factory=set)
     characters: int = 0
-    was_answered: bool = False
 
 
 class _Answer(NamedTuple):
-    frames: dict[int, bytes]
-    syntax: UID
+    by_index: dict[int, bytes]
+    fetched: FetchedFrames
 
 
 class WebFrames:
@@ -41,56 +42,63 @@ class WebFrames:
 
     def __init__(self, series: WebSeries, header: Any, syntax: UID) -> None:
         self.header, self.syntax = header, syntax
-        self._fetch = partial(_fetch, series, str(header.SOPInstanceUID))
-        self._most_frames = (
-            BYTES_PER_REQUEST * (LOSSY_RATIO if syntax in LOSSY else 1) / (3 * header.Rows * header.Columns)
-        )
-        self._last, self._requests_of = _Request(), defaultdict[int, list[_Request]](list)
+        self._fetch, self._copy = partial(_fetch, series, header), WebCopy(series, header)
+        frame_bytes = 3 * header.Rows * header.Columns / (LOSSY_RATIO if syntax in LOSSY else 1)
+        self._most_frames = BYTES_PER_REQUEST / frame_bytes
+        self._last, self._unanswered = _Request(), set[_Request]()
+        self._requests_of = defaultdict[int, list[_Request]](list)
         self._kept: LRUCache[_Request, _Answer] = LRUCache(KEPT_BYTES, _weight)
         self._answer = cached(self._kept, lambda request: request, condition=threading.Condition())(self._fetch)
 
     def expect(self, indices: Iterable[int]) -> None:
         """Add frames to the requests, in about the order of reading. A frame may be announced again for later."""
         for index in indices:
-            last = self._last
-            if last.was_answered or last.characters >= LIST_CHARACTERS or len(last.indices) >= self._most_frames:
-                last = self._last = _Request()
-            if index not in last.indices:
-                last.indices.add(index)
-                last.characters += len(f"{index + 1},")
-                self._requests_of[index].append(last)
+            is_full = self._last.characters >= LIST_CHARACTERS or len(self._last.indices) >= self._most_frames
+            if is_full or self._last not in self._unanswered:
+                self._last = _Request()
+                self._unanswered.add(self._last)
+            if index not in self._last.indices:
+                self._last.indices.add(index)
+                self._last.characters += len(f"{index + 1},")
+                self._requests_of[index].append(self._last)
 
     def read_frame(self, index: int) -> bytes:
-        if requests := self._requests_of.get(index):
-            # An answer at hand is best, and then one that has yet to come anyway.
-            answer = self._answer(min(requests, key=lambda each: (each not in self._kept, each.was_answered)))
-        else:
-            answer = self._fetch(_Request({index}))
-        self.syntax = answer.syntax
-        return answer.frames[index]
+        request = max(self._requests_of.get(index, ()), key=self._readiness, default=None)
+        if request not in self._kept and (copy := self._copy.in_place_of(len(self._unanswered))):
+            return copy.read_frame(index)
+        answer = self._answer(request) if request else self._fetch(_Request({index}))
+        self.syntax = answer.fetched.syntax
+        if request in self._unanswered:
+            self._copy.observe(answer.fetched)
+            self._unanswered.discard(request)
+        return answer.by_index[index]
+
+    def close(self) -> None:
+        self._copy.close()
+
+    def _readiness(self, request: _Request) -> tuple[bool, bool]:
+        """An answer at hand is best, and then one that has yet to come anyway."""
+        return request in self._kept, request in self._unanswered
 
 
 def web_frames(series: WebSeries) -> list[WebFrames]:
     """Open each instance. Only frames tell the encoding, so the smallest instance is asked for those like it."""
-    presumed, syntaxes = dict[str, UID](), dict[str, UID]()
+    presumed, opened = dict[str, UID](), dict[int, WebFrames]()
     for header in sorted(series.headers, key=lambda header: frame_count([header])):
-        kind, uid = (
-            f"{header.PhotometricInterpretation} {header.get('LossyImageCompressionMethod')}",
-            header.SOPInstanceUID,
-        )
-        syntaxes[uid] = presumed.get(kind) or _fetch(series, uid, _Request({0})).syntax
-        if syntaxes[uid] in REDUCIBLE:  # Presuming any other could have a level decoded at full size for nothing.
-            presumed[kind] = syntaxes[uid]
-    return [WebFrames(series, header, syntaxes[header.SOPInstanceUID]) for header in series.headers]
+        kind = f"{header.PhotometricInterpretation} {header.get('LossyImageCompressionMethod')}"
+        syntax = presumed.get(kind) or _fetch(series, header, _Request({0})).fetched.syntax
+        if syntax in REDUCIBLE:  # Presuming any other could have a level decoded at full size for nothing.
+            presumed[kind] = syntax
+        opened[id(header)] = WebFrames(series, header, syntax)
+    return [opened[id(header)] for header in series.headers]
 
 
-def _fetch(series: WebSeries, instance: str, request: _Request) -> _Answer:
+def _fetch(series: WebSeries, header: Any, request: _Request) -> _Answer:
     indices = sorted(request.indices)
-    frames, syntax = series.pacs.frames(series.study, series.uid, instance, [index + 1 for index in indices])
-    request.was_answered = True
-    return _Answer(dict(zip(indices, frames, strict=True)), syntax)
+    fetched = series.pacs.frames(series.study, series.uid, header.SOPInstanceUID, [index + 1 for index in indices])
+    return _Answer(dict(zip(indices, fetched.frames, strict=True)), fetched)
 
 
 def _weight(answer: _Answer) -> int:
     """Give an answer's size in the cache. It is capped, or a large one would be fetched again for each frame."""
-    return min(sum(map(len, answer.frames.values())), KEPT_BYTES // 2)
+    return min(sum(map(len, answer.fetched.frames)), KEPT_BYTES // 2)
