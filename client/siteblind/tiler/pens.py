@@ -23,11 +23,15 @@ def pen_suspects(overview: Pixels, glass: Floats, cells: Integers) -> Integers:
 
 
 def find_background(
-    overview: Pixels, glass: Floats, cells: Integers, judge: Callable[[int], tuple[Pixels, Fault | None] | None]
+    overview: Pixels,
+    glass: Floats,
+    cells: Integers,
+    suspects: Integers,
+    judge: Callable[[int], tuple[Pixels, Fault | None] | None],
 ) -> Background:
-    """`judge` reads one of the `pen_suspects` by its index, and gives its fault."""
+    """`judge` reads one of the `suspects` by its index, and gives its fault."""
     colours, pens = density(_around(overview, cells).mean(axis=0), glass), list[Floats]()
-    for index in pen_suspects(overview, glass, cells):
+    for index in suspects:
         if not _have_hue(colours[index], pens) and (found := judge(index)) and found[1] == Fault.PEN:
             stroke = density(resample(found[0], (8, 8)), glass).reshape(-1, 3)
             if len(stroke := stroke[has_pen_colour(stroke)]):

@@ -38,11 +38,12 @@ class TileReader:
         self._overview, self._background, self._are_chosen = overview, Background(glass), are_chosen
         self._recolour = Recolour(slide.source, tiling.colour, tiling.stain)
         centres = self._centres(grid.coords)
+        suspects = np.empty(0, np.int64) if are_chosen else pen_suspects(overview, glass, centres)
         # The suspects are read first and out of turn, so a PACS is asked for them with the first rows.
-        for corners in (grid.coords[[] if are_chosen else pen_suspects(overview, glass, centres)], grid.coords):
+        for corners in (grid.coords[suspects], grid.coords):
             slide.expect((self.box(x, y) for x, y in corners.tolist()), grid.level)
         if not are_chosen:
-            self._background = find_background(overview, glass, centres, self._judge_one)
+            self._background = find_background(overview, glass, centres, suspects, self._judge_one)
 
     def on(self, slide: Slide) -> "TileReader":
         """Return the same reader for another opening of the slide."""

@@ -19,7 +19,7 @@ class Scratch:
     """Temporary files may be written to this folder, as long as its disk has more than `least_free_bytes`."""
 
     folder: Path
-    least_free_bytes: float = 0
+    least_free_bytes: float
 
 
 @dataclass(frozen=True)

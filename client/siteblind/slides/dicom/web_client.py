@@ -82,7 +82,7 @@ class DicomWeb:
 
     def instance(self, study: str, series: str, instance: str) -> Generator[bytes, None, None]:
         """Yield, in pieces, a multipart reply that holds the instance's file."""
-        url = f"{self.client.base_url}/studies/{study}/series/{series}/instances/{instance}"
+        url = self._instance_url(study, series, instance)
         headers = {"Accept": INSTANCE_AS_STORED, "Accept-Encoding": "identity"}  # Or Orthanc would gzip all the JPEG.
         with as_pacs_errors(), self.session.get(url, headers=headers, stream=True, timeout=TIMEOUT_S) as reply:
             reply.raise_for_status()
@@ -105,7 +105,7 @@ class DicomWeb:
 
         The numbers go into the URL, so a list that proves too long for the PACS or its proxy is halved.
         """
-        url = f"{self.client.base_url}/studies/{study}/series/{series}/instances/{instance}/frames/"
+        url = f"{self._instance_url(study, series, instance)}/frames/"
         frames, syntax, waited_s, start = list[bytes](), ExplicitVRLittleEndian, 0.0, time.monotonic()
         with as_pacs_errors():
             while len(frames) < len(numbers):
@@ -124,6 +124,9 @@ class DicomWeb:
                     raise PacsError(f"The PACS sent {len(found)} frames of {len(part)}; see its log.")
                 frames += found
         return FetchedFrames(frames, syntax, waited_s, time.monotonic() - start - waited_s)
+
+    def _instance_url(self, study: str, series: str, instance: str) -> str:
+        return f"{self.client.base_url}/studies/{study}/series/{series}/instances/{instance}"
 
     @cached_property
     def session(self) -> requests.Session:

@@ -42,7 +42,7 @@ class WebCopy:
     def in_place_of(self, requests: int) -> FileFrames | None:
         """Return the copy, which is made now if that is clearly quicker than this many requests. It is tried once."""
         with self._lock:
-            is_quicker = LEAST_GAIN * self._whole_s < min(requests * self._request_s, LEAST_GAIN * MOST_S)
+            is_quicker = self._whole_s < MOST_S and LEAST_GAIN * self._whole_s < requests * self._request_s
             if (scratch := self._scratch) and is_quicker and _room(scratch) > self._whole_bytes:
                 self._scratch = None
                 with suppress(SiteblindError), decoding(None):  # Whatever fails, the frames can still be asked for.
