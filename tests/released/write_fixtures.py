@@ -1,18 +1,18 @@
 """Stores a small example of every format, using only the installed release's commands.
 
-Run it once for each release: `python -m tests.released.write_fixtures`. The encoder has random weights and the slides
-are drawn, so that the files stay small and hold nobody's data.
+Run it once for each release: `python -m tests.released.write_fixtures NAME`. The encoder has random weights and the
+slides are drawn, so that the files stay small and hold nobody's data.
 """
 
 import os
 import shutil
+import sys
 import tarfile
 import tempfile
-from importlib.metadata import version
 from pathlib import Path
 
 from siteblind_deploy.engines.synthetic_tiles import synthetic_tiles
-from tests.support.dicom import write_dicom
+from tests.support.dicom import corrected, write_dicom
 from tests.support.programs import run, wait_until
 from tests.support.services import Gateway, Orthanc, Triton, storescu
 from tests.support.slides import glass, mosaic, write_svs
@@ -37,33 +37,44 @@ def write_slides():
         os.utime(path, (MODIFIED, MODIFIED))
 
 
-def write_model(out, work):
-    encoder = timm_folder(out / "encoder", embed_dim=12, img_size=32)
+def write_features(folder, work, encoder, sites):
+    """Embed one drawn slide for each of the `sites`, which are keyed by its seed."""
     rows = [
-        f"{write_svs(work / f'{n}.svs', strip(n, n % 2), MPP).name},{'north' if n < 6 else 'south'},{'ab'[n % 2]}"
-        for n in range(12)
+        f"{write_svs(work / f'{n}.svs', strip(n, n % 2), MPP).name},{site},{'ab'[n % 2]}" for n, site in sites.items()
     ]
     (work / "slides.csv").write_text("\n".join(["path,site,label", *rows]))
     tiling = ["--tile-px", TILE_PX, "--tile-mpp", MPP, "--engine", "onnxruntime"]
-    run("embed", work / "slides.csv", "--encoder", encoder, *tiling, "--out", work / "features")
-    shutil.copytree(work / "features", out / "features", ignore=shutil.ignore_patterns("parts"))
-    cohort = [out / "features/cohort.csv", "--features", out / "features", "--steps", 20, "--width", 4]
-    run("train", *cohort, "--out", out / "model", "--name", "released")
+    run("embed", work / "slides.csv", "--encoder", encoder, *tiling, "--out", work / folder.name)
+    shutil.copytree(work / folder.name, folder, ignore=shutil.ignore_patterns("parts"))
+    return [folder / "cohort.csv", "--features", folder]
+
+
+def write_model(out, work):
+    """North and south train the model, and east joins it."""
+    encoder = timm_folder(out / "encoder", embed_dim=12, img_size=32)
+    cohort = write_features(out / "features", work, encoder, {n: "north" if n < 12 else "south" for n in range(24)})
+    east = write_features(out / "east-features", work, encoder, dict.fromkeys(range(30, 40), "east"))
+    settings, calls = ["--steps", 20, "--width", 4], ["--positive", "b", "--sensitivity", 0.8]
+    run("train", *cohort, *settings, *calls, "--out", out / "trained", "--name", "released")
+    run("adapt", *east, "--model", out / "trained", "--out", out / "model")
     run("export", out / "model", "--out", out / "repository", "--engine", "onnxruntime")
-    run("evaluate", *cohort, "--folds", 2, "--out", work / "audit")
-    (out / "audit").mkdir()
-    shutil.copy(work / "audit/report.json", out / "audit")
+    run("debias", *east, "--model", out / "model", "--out", out / "east-embeddings.npy")
+    run("evaluate", *cohort, *settings, "--folds", 2, "--out", work / "audit")
+    run("validate", *east, "--model", out / "trained", "--out", work / "validation")
+    for name in ("audit", "validation"):
+        (out / name).mkdir()
+        shutil.copy(work / name / "report.json", out / name)
 
 
 def write_gateway_state(out, work, triton):
-    """JobQueue 1.2.1 to 1.2.7 end as delivered, failed, undelivered, three being scored, and queued."""
+    """Series 1.2.1 to 1.2.7 end as delivered and then corrected, failed, undelivered, three being scored, and queued."""
 
-    def send(series, mpp=MPP):
+    def send(series, mpp=MPP, **changes):
         files = write_dicom(work / series, strip(int(series[-1])), "jpeg", (mpp, mpp), series)
-        storescu(orthanc.gateway_port, files, "-xy").check_returncode()
+        storescu(orthanc.gateway_port, corrected(files, **changes), "-xy").check_returncode()
 
-    def reach(series, state):
-        wait_until(lambda: [job.state for job in gateway.jobs(series)] == [state])
+    def reach(series, *states):
+        wait_until(lambda: tuple(job.state for job in gateway.jobs(series)) == states)
 
     with Orthanc(work) as orthanc:
         settings = {
@@ -78,6 +89,8 @@ def write_gateway_state(out, work, triton):
             for series, mpp in (("1.2.1", MPP), ("1.2.2", 4 * MPP)):
                 send(series, mpp)
                 reach(series, "delivered")
+            send("1.2.1", PatientID="CORRECTED")
+            reach("1.2.1", "delivered", "delivered")
             orthanc.kill()
             send("1.2.3")
             reach("1.2.3", "delivering")
@@ -94,17 +107,18 @@ def write_gateway_state(out, work, triton):
         archive.add(gateway.state, "state")
 
 
-def main():
-    out = Path(__file__).with_name(version("siteblind"))
+def main(out):
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
         write_model(out, work)
         write_slides()
         with Triton(out / "repository", work) as triton:
-            run("score", SLIDES, "--server", triton.address, "--out", out / "results", check=False)
+            server = ["--server", triton.address]
+            run("score", SLIDES, *server, "--out", out / "results", check=False)
+            run("score", SLIDES / "scored.svs", *server, "--site", "east", "--out", out / "east-results")
             shutil.move(SLIDES, out / "slides")
             write_gateway_state(out, work, triton)
 
 
 if __name__ == "__main__":
-    main()
+    main(Path(__file__).with_name(sys.argv[1]))
