@@ -1,5 +1,6 @@
 """Atomic writes, locks and digests."""
 
+import ctypes
 import fcntl
 import hashlib
 import os
@@ -8,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
+
+CLOSE_ON_EXEC = 1
 
 
 @contextmanager
@@ -92,6 +95,16 @@ def write_text(path: Path, text: str) -> None:
 def require_writable(folder: Path) -> None:
     """Raise now the error that writing into the folder would raise after long work, and create nothing."""
     tempfile.TemporaryFile(dir=next(each for each in (folder, *folder.absolute().parents) if each.exists())).close()
+
+
+def memory_file() -> int:
+    """Open a file that exists only in Linux's memory, and return its descriptor.
+
+    This asks the C library, because Pythons that are built for old systems, as conda's is, lack `os.memfd_create`.
+    """
+    if (descriptor := ctypes.CDLL(None, use_errno=True).memfd_create(b"siteblind", CLOSE_ON_EXEC)) < 0:
+        raise OSError(code := ctypes.get_errno(), os.strerror(code))
+    return int(descriptor)
 
 
 def real_path(path: Path) -> Path:

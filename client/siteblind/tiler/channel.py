@@ -13,19 +13,21 @@ from siteblind.types import Pixels
 
 BUFFER_BYTES = 4 * 2**20
 SLOT_BYTES, LEAST_BYTES, SLOTS_PER_LANE, LANES = 16 * 2**20, 2**17, 12, 17
+FREE, WITH_READERS, WITH_RECEIVER = range(3)
 
 
 class Slots:
     """Room for batches, in a file that exists only in memory. Pages count only once they are used.
 
-    Each sending process has a lane of its own. It sets a slot's flag, and the final receiver clears that.
+    Each sending process takes slots from a lane of its own. Lane 0 is the worker's, which passes on what its readers
+    send. The final receiver frees the slots that reach it, and the worker reclaims those that never will.
     """
 
     def __init__(self, descriptor: int) -> None:
         count = LANES * SLOTS_PER_LANE
         os.ftruncate(descriptor, size := (count + 1) * SLOT_BYTES)
         self._memory = mmap.mmap(descriptor, size)
-        self._is_taken = np.frombuffer(self._memory, np.uint8, count, count * SLOT_BYTES)
+        self._states = np.frombuffer(self._memory, np.uint8, count, count * SLOT_BYTES)
         self._start = self.view(0, 1).ctypes.data
 
     def view(self, slot: int, size: int) -> Pixels:
@@ -34,17 +36,23 @@ class Slots:
     def place(self, data: Pixels, lane: int) -> int | None:
         """Return the slot that holds `data`, copying it into a free one if need be, or None if there is none."""
         slot, offset = divmod(data.ctypes.data - self._start, SLOT_BYTES)
-        if len(data) and not offset and 0 <= slot < len(self._is_taken):
+        if len(data) and not offset and 0 <= slot < len(self._states):
+            self._states[slot] = WITH_RECEIVER
             return int(slot)
         own = (
             range(lane * SLOTS_PER_LANE, (lane + 1) * SLOTS_PER_LANE) if LEAST_BYTES <= len(data) <= SLOT_BYTES else ()
         )
-        if (free := next((each for each in own if not self._is_taken[each]), None)) is not None:
-            self._is_taken[free], self.view(free, len(data))[:] = 1, data
+        if (free := next((each for each in own if self._states[each] == FREE), None)) is not None:
+            self._states[free] = WITH_READERS if lane else WITH_RECEIVER
+            self.view(free, len(data))[:] = data
         return free
 
     def free_after(self, view: Pixels, slot: int) -> None:
-        weakref.finalize(view, self._is_taken.__setitem__, slot, 0)
+        weakref.finalize(view, self._states.__setitem__, slot, FREE)
+
+    def reclaim(self) -> None:
+        """Free what the readers filled and the worker did not pass on. Call this once the readers have ended."""
+        self._states[self._states == WITH_READERS] = FREE
 
 
 class Channel:

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Generator
 from contextlib import suppress
 
+from siteblind._util.files import memory_file
 from siteblind.errors import DecoderError, SiteblindError, SlideError
 from siteblind.slides.dicom.location import WebSeries
 from siteblind.tiler.channel import Channel, Slots
@@ -37,7 +38,7 @@ class TilerPool:
             for worker in [*self._idle, *self._busy]:
                 worker.stop()
 
-    def run(self, job: TilingJob | PatchJob, batching: Batching) -> Generator[Survey | TileBatch, None, None]:
+    def run(self, job: TilingJob | PatchJob, batching: Batching) -> Generator[Survey | TileBatch]:
         worker, answer = self._take(), None
         patience_s = WEB_SILENCE_S if isinstance(job, TilingJob) and isinstance(job.path, WebSeries) else SILENCE_S
         try:
@@ -57,7 +58,7 @@ class TilerPool:
         if isinstance(answer, SiteblindError):
             raise answer
 
-    def _take(self) -> "_Worker":
+    def _take(self) -> _Worker:
         with self._lock:
             if self._is_closed:
                 raise SlideError("The run was stopped; run it again.")
@@ -66,7 +67,7 @@ class TilerPool:
             self._busy.add(worker)
             return worker
 
-    def _give_back(self, worker: "_Worker", is_sound: bool) -> None:
+    def _give_back(self, worker: _Worker, is_sound: bool) -> None:
         with self._lock:
             self._busy.remove(worker)
             if is_sound:
@@ -80,7 +81,7 @@ class _Worker:
         ours, theirs = socket.socketpair()
         memory, slots = list[int](), None
         with suppress(AttributeError, OSError):  # Only Linux has such files, and `ulimit` may forbid one this large.
-            memory.append(os.memfd_create("tiles"))
+            memory.append(memory_file())
             slots = Slots(memory[0])
         self.channel, descriptors = Channel(ours, slots), [theirs.fileno(), *(memory if slots else ())]
         with theirs:

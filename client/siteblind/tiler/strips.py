@@ -10,7 +10,6 @@ import socket
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing
 from itertools import zip_longest
-from typing import TypeAlias
 
 import numpy as np
 
@@ -23,7 +22,7 @@ from siteblind.types import Integers
 READERS_VARIABLE = "SITEBLIND_READERS"
 CORES_PER_READER, LEAST_TILES_PER_READER = 3, 256
 
-Groups: TypeAlias = list[Integers]
+type Groups = list[Integers]
 """Each has the indices of one batch's tiles in the grid."""
 
 
@@ -43,9 +42,11 @@ def read_strips(
     coords: Integers,
     strips: list[Groups],
     slots: Slots | None,
-) -> Generator[tuple[Integers, JudgedTiles], None, None]:
+) -> Generator[tuple[Integers, JudgedTiles]]:
     """Yield each group with its tiles, from the strips in turn. A reader opens the slide anew, to share no handle."""
     with ExitStack() as stack:
+        if slots:
+            stack.callback(slots.reclaim)  # This runs last. A slide that ends part-way leaves batches unread.
         channels = list[Channel]()
         for lane, groups in enumerate(strips, 1):
             ours, theirs = socket.socketpair()
@@ -82,7 +83,7 @@ def _send(batches: Iterator[JudgedTiles], own: Channel, parents: list[Channel]) 
 def _received(channel: Channel) -> JudgedTiles:
     try:
         answer: JudgedTiles | Exception = channel.receive()
-    except (EOFError, ConnectionError, pickle.UnpicklingError):
+    except EOFError, ConnectionError, pickle.UnpicklingError:
         raise DecoderError("The decoder crashed on it; copy or export it again.") from None
     if isinstance(answer, Exception):
         raise answer

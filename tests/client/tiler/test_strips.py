@@ -9,11 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from siteblind import Scorer
+from siteblind._util.files import memory_file
 from siteblind.errors import DecoderError
 from siteblind.model.card import Tiling
+from siteblind.tiler.channel import LEAST_BYTES, SLOTS_PER_LANE, Slots
 from siteblind.tiler.job import Batching, TileBatch, TilingJob
 from siteblind.tiler.pool import TilerPool
 from siteblind.tiler.strips import READERS_VARIABLE, strips_of
+from siteblind.tiler.tiles import tile_slide
 from tests.support.slides import STARTER_MPP, tiled
 
 TILING = Tiling(mpp=STARTER_MPP, tile_px=256)
@@ -61,3 +64,20 @@ def test_a_reader_that_dies_fails_the_slide(long_slide, monkeypatch):
         worker.children()[0].kill()
         with pytest.raises(DecoderError, match="crashed"):
             list(answers)
+
+
+def test_slides_that_are_refused_part_way_leave_every_slot_free(long_slide, monkeypatch):
+    monkeypatch.setenv(READERS_VARIABLE, "3")
+    slots, batch = Slots(memory_file()), np.ones(LEAST_BYTES, np.uint8)
+    for _ in range(3):
+        with closing(tile_slide(TilingJob(long_slide, TILING), Batching(224, 4), slots=slots)) as answers:
+            next(each for each in answers if type(each) is TileBatch)
+    assert None not in [slots.place(batch, lane) for lane in (1, 2, 3) for _ in range(SLOTS_PER_LANE)]
+
+
+def test_a_batch_that_has_been_passed_on_keeps_its_slot_when_the_readers_end():
+    slots, batch = Slots(memory_file()), np.ones(LEAST_BYTES, np.uint8)
+    passed_on, unread = slots.place(batch, lane=1), slots.place(batch, lane=1)
+    slots.place(slots.view(passed_on, LEAST_BYTES), lane=0)
+    slots.reclaim()
+    assert slots.place(batch, lane=1) == unread
