@@ -8,17 +8,27 @@ from pathlib import Path
 
 import numpy as np
 
+import siteblind_training
 from siteblind._util.cache import cached_folder
-from siteblind._util.files import contents_digest, file_sha256, short_digest
+from siteblind._util.files import contents_digest, file_sha256, memory_file, short_digest
 from siteblind.errors import ModelError
 from siteblind.triton.contract import FEATURES, HALF_GRAPH_FILE, INT8_FILE
 from siteblind.triton.engines import ENGINES
 from siteblind.types import Floats, Pixels
 from siteblind_deploy.engines.loading import cpu_description, load_engine
-from siteblind_deploy.supervisor import scratch_folder, supervised
+from siteblind_deploy.supervisor import last_line, scratch_folder, supervised
 
 RESULT_FILE = "features.npy"
-PACKAGES = ("numpy", "opencv-python-headless", "onnxruntime-gpu", *(name for spec in ENGINES for name in spec.packages))
+PACKAGES = (
+    *("numpy", "opencv-python-headless", "onnx", "onnxruntime-gpu"),
+    *("safetensors", "timm", "torchvision", "transformers", "triton"),  # PyTorch's engines build the network anew.
+    *(name for spec in ENGINES for name in spec.packages),
+)
+SOURCES = (
+    Path(__file__).parent,
+    *(Path(siteblind_training.__file__).with_name(name) for name in ("encoders", "export")),
+)
+DRIVER = Path("/proc/driver/nvidia")
 
 
 class Trials:
@@ -26,15 +36,12 @@ class Trials:
 
     def __init__(self, graph: Path, input_px: int) -> None:
         self._graph, self._input_px = graph.absolute(), input_px
-        versions = [found.version for name in dict.fromkeys(PACKAGES) for found in metadata.distributions(name=name)]
-        code = [file_sha256(path) for path in sorted(Path(__file__).parent.rglob("*.py"))]
-        gpus = os.environ.get("CUDA_VISIBLE_DEVICES"), sorted(map(str, Path("/proc/driver/nvidia/gpus").glob("*")))
         weights = [
             contents_digest(each)
             for each in (graph, graph.with_name(HALF_GRAPH_FILE), (graph.parent / INT8_FILE).parent)
             if each.exists()
         ]
-        self.key = short_digest(weights, cpu_description(), gpus, versions, code)
+        self.key = short_digest(weights, _machine(), _software())
 
     def of(self, engine: str) -> Floats:
         """Return the features of drawn tiles."""
@@ -43,7 +50,7 @@ class Trials:
 
     def on(self, engine: str, tiles: Pixels) -> Floats:
         """Return the features of real tiles. Both pass through a file that exists only in memory."""
-        with os.fdopen(os.memfd_create("trial"), "w+b") as file:
+        with os.fdopen(memory_file(), "w+b") as file:
             np.save(file, tiles)
             file.flush()
             self._run(engine, shared := Path(f"/proc/{os.getpid()}/fd/{file.fileno()}"))
@@ -54,8 +61,18 @@ class Trials:
         with scratch_folder() as scratch, tempfile.TemporaryFile() as log, supervised(command, scratch, log) as process:
             if process.wait():
                 log.seek(0)
-                last_line = log.read().decode(errors="replace").strip().rpartition("\n")[2]
-                raise ModelError(f"{engine} cannot run the backbone ({last_line[:300] or 'it crashed'})")
+                cause = last_line(log.read().decode(errors="replace"))
+                raise ModelError(f"{engine} cannot run the backbone ({cause or 'it crashed'})")
+
+
+def _machine() -> object:
+    gpus, driver = sorted(map(str, DRIVER.glob("gpus/*"))), [each.read_bytes() for each in DRIVER.glob("version")]
+    return cpu_description(), os.environ.get("CUDA_VISIBLE_DEVICES"), gpus, driver
+
+
+def _software() -> object:
+    versions = [(name, found.version) for name in PACKAGES for found in metadata.distributions(name=name)]
+    return sorted(set(versions)), [file_sha256(path) for folder in SOURCES for path in sorted(folder.rglob("*.py"))]
 
 
 def _try(name: str, graph: Path, input_px: int, file: Path) -> None:

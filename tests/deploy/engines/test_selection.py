@@ -8,12 +8,13 @@ from siteblind.errors import ModelError
 from siteblind.triton.engines import REFERENCE
 from siteblind.triton.repository import graph_path
 from siteblind_deploy import local_triton
+from siteblind_deploy.engines import trial
 from siteblind_deploy.engines.loading import available_engines, load_engine
 from siteblind_deploy.engines.parity import parity_fault
 from siteblind_deploy.engines.selection import select_engine
 from siteblind_deploy.engines.synthetic_tiles import synthetic_tiles
 from siteblind_deploy.engines.trial import Trials
-from siteblind_deploy.server import triton as server
+from siteblind_deploy.server import launch
 
 
 def outputs():
@@ -72,6 +73,22 @@ def test_trials_are_not_repeated(starter_repository, triton, monkeypatch):
     assert select_engine(starter_repository).engine == triton.engine
 
 
+@pytest.mark.parametrize("package", ["timm", "transformers", "torch", "onnxruntime"])
+def test_another_release_of_a_library_is_tried_anew(idle, package, tmp_path, monkeypatch):
+    before = Trials(graph := graph_path(idle, "backbone"), 224).key
+    (tmp_path / f"{package}-99.dist-info").mkdir()
+    (tmp_path / f"{package}-99.dist-info/METADATA").write_text(f"Name: {package}\nVersion: 99\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert Trials(graph, 224).key != before
+
+
+@pytest.mark.parametrize("source", ["encoders/musk.py", "export/half_precision.py", "runtimes/pytorch.py"])
+def test_a_change_to_the_code_that_builds_an_engine_is_tried_anew(idle, source, monkeypatch):
+    before, digest = Trials(graph := graph_path(idle, "backbone"), 224).key, trial.file_sha256
+    monkeypatch.setattr(trial, "file_sha256", lambda path: "changed" if path.match(source) else digest(path))
+    assert Trials(graph, 224).key != before
+
+
 @pytest.mark.parametrize("engine", available_engines())
 def test_a_tiles_features_do_not_depend_on_its_batch(starter_repository, engine):
     loaded, tiles = load_engine(engine, graph_path(starter_repository, "backbone")), synthetic_tiles(224, 5)
@@ -89,12 +106,12 @@ def test_a_damaged_repository_is_refused(starter_repository, tmp_path):
 
 
 def test_an_engine_that_fails_only_inside_triton_gives_way(idle, monkeypatch, caplog):
-    def stage(repository, chosen, folder, original=server.stage_repository):
+    def stage(repository, chosen, folder, original=launch.stage_repository):
         original(repository, chosen, folder)
         if chosen.engine != REFERENCE:
             (folder / "backbone/config.pbtxt").unlink()
 
-    monkeypatch.setattr(server, "stage_repository", stage)
+    monkeypatch.setattr(launch, "stage_repository", stage)
     with local_triton(idle) as triton:
         assert triton.engine == REFERENCE
     assert "Triton did not start on openvino" in caplog.text
