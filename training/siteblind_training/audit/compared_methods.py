@@ -1,11 +1,9 @@
 """The methods that an audit compares. None is told a test tile's site, except ComBat, which cannot work without."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Literal
 
-import numpy as np
 import torch
 from torch.nn.functional import one_hot
 
@@ -15,10 +13,11 @@ from siteblind_training.adaptor.methods import Settings, fit_adaptor
 from siteblind_training.adaptor.paper import PaperSettings
 from siteblind_training.adaptor.tiles import centred
 from siteblind_training.audit.combat import ComBat
+from siteblind_training.audit.leace import Leace
 from siteblind_training.audit.probes import tuned_disease_probe
 from siteblind_training.cohort.rows import Rows
 
-Method: TypeAlias = Literal["raw", "combat", "leace", "paper", "blind"]
+type Method = Literal["raw", "combat", "leace", "paper", "blind"]
 TITLES: dict[Method, str] = {
     "raw": "Raw features",
     "combat": "ComBat",
@@ -61,11 +60,8 @@ def _correction(method: Method, train: Rows) -> Callable[[Rows], Floats]:
     if method == "combat":
         return ComBat(train).apply
     if method == "leace":
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            from concept_erasure import LeaceEraser
-
         # Both less their class means, so that the site is erased within each class.
         label, sites = torch.tensor(train.label), one_hot(torch.tensor(train.site), len(train.sites)).double()
-        eraser = LeaceEraser.fit(centred(train.features().double(), label), centred(sites, label))
-        return lambda rows: np.asarray(eraser(rows.features().double()).float())
+        eraser = Leace(centred(train.features().double(), label).numpy(), centred(sites, label).numpy())
+        return lambda rows: eraser.apply(rows.features().numpy())
     return lambda rows: rows.features().numpy()
