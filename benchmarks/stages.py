@@ -21,7 +21,6 @@ from PIL import Image
 from benchmarks.slides import FORMATS, slide
 from siteblind import ResultFolder
 from siteblind.model.card import Tiling
-from siteblind.scoring.runner import StartedTriton
 from siteblind.slides.slide import open_slide
 from siteblind.slides.source import Box
 from siteblind.tiler.job import Batching, TilingJob
@@ -31,6 +30,7 @@ from siteblind.tiler.tiles import tile_slide
 from siteblind.triton import contract, shared_memory
 from siteblind.triton.connection import Connection
 from siteblind_deploy import local_triton
+from siteblind_deploy.server.owner import OwnedTriton
 from siteblind_training import cached_repository
 from tests.support.idle_model import idle_repository, idle_triton
 from tests.support.programs import PROGRAM, ROOT
@@ -124,13 +124,12 @@ def cost(title: str, **card_changes: object) -> None:
     print(f"  {1e3 / sum(spent.values()):.0f} tiles per core-second; {many / after.total():.0f} with start-up")
 
 
-def _cpu_seconds(path: Path, triton: StartedTriton) -> tuple[int, Counter[str]]:
+def _cpu_seconds(path: Path, triton: OwnedTriton) -> tuple[int, Counter[str]]:
     def used(*processes: psutil.Process) -> float:
         return sum(sum(each.cpu_times()[:2]) for each in processes)
 
-    server, *models = psutil.Process(triton.process.pid).children(recursive=True)
-    serving = {"Triton": server, **{f"model {number}": model for number, model in enumerate(models, 1)}}
-    earlier, times = {name: used(process) for name, process in serving.items()}, os.times()
+    (server,) = psutil.Process(triton.process.pid).children()
+    earlier, times = used(server), os.times()
     with tempfile.TemporaryDirectory() as out:
         command, seconds = [PROGRAM, "score", path, "--server", triton.address, "--out", out], Counter[str]()
         running = psutil.Popen(command, stderr=subprocess.DEVNULL, env={**os.environ, READERS_VARIABLE: "4"})
@@ -139,7 +138,7 @@ def _cpu_seconds(path: Path, triton: StartedTriton) -> tuple[int, Counter[str]]:
                 seconds |= Counter({"client": used(running), "tiler": used(*running.children())})
             time.sleep(0.02)
         seconds["readers"] = sum(os.times()[2:4]) - sum(times[2:4]) - seconds.total()
-        seconds.update({name: used(process) - earlier[name] for name, process in serving.items()})
+        seconds["Triton"] = used(server) - earlier
         return sum(record.tiles for record in ResultFolder(out).records()), seconds
 
 

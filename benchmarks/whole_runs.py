@@ -65,8 +65,6 @@ def suspended(pid: int) -> Iterator[None]:
             for process in (root := psutil.Process(pid), *root.children(recursive=True)):
                 process.suspend()
                 stack.callback(process.resume)
-                if process.name() == "tritonserver":  # It gives up on a model that has not woken before it.
-                    stack.callback(time.sleep, 0.05)
         yield
 
 

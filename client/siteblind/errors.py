@@ -65,6 +65,10 @@ class NonFiniteError(SlideError):
     """The engine gave NaN or infinity for a slide's tiles."""
 
 
+class ServerCrashError(SlideError):
+    """Two servers have died while they had the same tiles of a slide."""
+
+
 class OutageError(SiteblindError):
     """A peer is down or busy. The same work will succeed once it is back."""
 
@@ -75,6 +79,10 @@ class ServerError(SiteblindError):
 
 class ServerOutageError(ServerError, OutageError):
     """Triton is down or overloaded."""
+
+
+class ServerStoppedError(ServerOutageError):
+    """A Triton that this program started is gone for good."""
 
 
 class PacsError(SiteblindError):

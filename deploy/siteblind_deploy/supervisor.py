@@ -17,10 +17,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-SHARED_MEMORY = Path("/dev/shm")
 PR_SET_CHILD_SUBREAPER = 36
-STARTED_FILE = "started"
-"""The owner puts this in the scratch folder once Triton is up, and then sees to the backend's folder itself."""
 
 
 @contextmanager
@@ -37,7 +34,7 @@ def supervised(
     environment: Mapping[str, str] | None = None,
     grace_s: float = 0,
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Run `command` until it or the block ends; then `scratch`, and shared memory named after it, are removed."""
+    """Run `command` until it or the block ends; then `scratch` is removed."""
     supervisor = subprocess.Popen(
         [sys.executable, "-I", __file__, scratch, str(grace_s), *command],
         stdin=subprocess.PIPE,
@@ -53,25 +50,14 @@ def supervised(
             supervisor.terminate()  # Closing its input is not enough if the owner has forked.
 
 
-def unlink_shared_memory(scratch: Path) -> None:
-    for region in SHARED_MEMORY.glob(f"{scratch.name}*"):
-        region.unlink(missing_ok=True)
-
-
-def backend_folders() -> set[Path]:
-    return set(Path("/tmp").glob("python_env_*"))
-
-
-def remove_backend_folder(earlier: set[Path]) -> None:
-    """Triton's Python backend makes an empty folder that only its slow, graceful stop would remove."""
-    if len(new := backend_folders() - earlier) == 1:  # With more, one of them is another server's.
-        with suppress(OSError):
-            new.pop().rmdir()
+def last_line(output: str) -> str:
+    """Return the line in which a program that has failed usually says why."""
+    return output.strip().rpartition("\n")[2][:300]
 
 
 def _supervise(scratch: Path, grace_s: float, command: list[str]) -> int:
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # Orphaned grandchildren become ours to wait for.
-    finished, earlier = threading.Event(), backend_folders()
+    finished = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: finished.set())
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL, cwd=scratch, start_new_session=True)
 
@@ -83,9 +69,6 @@ def _supervise(scratch: Path, grace_s: float, command: list[str]) -> int:
         threading.Thread(target=finish_after, args=(wait,), daemon=True).start()
     finished.wait()
     _stop_group(child, grace_s)
-    unlink_shared_memory(scratch)
-    if (scratch / "backends").exists() and not (scratch / STARTED_FILE).exists():
-        remove_backend_folder(earlier)
     shutil.rmtree(scratch, ignore_errors=True)
     return child.returncode
 

@@ -61,6 +61,11 @@ class Service:
         self.process.wait(60)
 
 
+def triton_under(process):
+    family = psutil.Process(process.pid).children(recursive=True)
+    return next(member for member in family if member.name() == "tritonserver")
+
+
 class Triton(Service):
     def __init__(self, repository, folder, *options, engine="onnxruntime-cpu", port=None):
         port, self.metrics_port = port or free_port(), free_port()
@@ -76,8 +81,7 @@ class Triton(Service):
         return False
 
     def server(self):
-        family = psutil.Process(self.process.pid).children(recursive=True)
-        return next(member for member in family if member.name() == "tritonserver")
+        return triton_under(self.process)
 
     def kill(self, how=signal.SIGKILL):
         """A kill hits Triton itself, which then has no chance to finish its requests."""

@@ -4,20 +4,24 @@ import shutil
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import numpy as np
 import pytest
+from tritonclient import grpc
+from tritonclient.utils import InferenceServerException
 
-from siteblind import Scorer, ServerError, metrics
+from siteblind import Scorer, ServerError, SlideError, metrics
 from siteblind.gateway.jobs.model_client import ModelClient
 from siteblind.triton import contract, endpoint, server_pool, version
 from siteblind.triton.connection import Connection
 from siteblind.triton.repository import read_config, write_config
 from siteblind_deploy import local_triton
+from tests.support.faults import engine_faults
 from tests.support.idle_model import idle_repository, idle_triton
 from tests.support.programs import free_port, wait_until
 from tests.support.services import Triton
+from tests.support.slides import tiled, tissue, write_svs
 
 
 @pytest.fixture(autouse=True)
@@ -52,14 +56,59 @@ def test_batches_are_spread_and_a_killed_server_changes_nothing(idle, long_slide
         assert one.process.poll() is not None
 
 
-def test_a_server_that_loses_a_models_process_stops_so_that_it_can_be_restarted(idle, long_slide, expected, tmp_path):
+def test_serve_ends_with_its_triton_so_that_it_can_be_restarted(idle, long_slide, expected, tmp_path):
     with Triton(idle, tmp_path) as triton, Scorer(triton.address) as scorer, ThreadPoolExecutor() as pool:
-        engine = next(each for each in triton.server().children() if "backbone_0_0" in each.cmdline())
-        scoring = pool.submit(scorer.score, long_slide, progress=once(engine.kill))
+        scoring = pool.submit(scorer.score, long_slide, progress=once(triton.server().kill))
         assert triton.process.wait(60) == 1
         triton.start()
         assert_same(scoring.result(), expected)
-    assert "process has died" in triton.log.read_text()
+    assert "Triton stopped unexpectedly" in triton.log.read_text()
+
+
+@pytest.fixture
+def deadly_slide(tmp_path):
+    """Servers that the test starts die at a tile in the middle of this slide."""
+    slide = write_svs(tmp_path / "deadly.svs", np.ascontiguousarray(tissue(8, 8)[::-1]))
+    with engine_faults({"die": list(tiled(slide)[1].values())[30]}):
+        yield slide
+
+
+def test_a_batch_that_kills_two_servers_fails_its_own_slide_and_spares_the_third(
+    idle, deadly_slide, long_slide, expected, tmp_path
+):
+    with ExitStack() as stack, ThreadPoolExecutor() as pool:
+        servers = [stack.enter_context(Triton(idle, tmp_path)) for _ in range(3)]
+        scorer, failures = stack.enter_context(Scorer([each.address for each in servers])), []
+        wait_until(lambda: len(scorer.runner.connection._sessions()) == 3)
+        meanwhile = once(lambda: failures.append(pool.submit(scorer.score, deadly_slide)), after=1)
+        while not (failures and failures[0].done()):
+            assert_same(scorer.score(long_slide, progress=meanwhile), expected)
+        with pytest.raises(SlideError, match="died twice"):
+            failures[0].result()
+        wait_until(lambda: sum(each.process.poll() is not None for each in servers) == 2)
+        assert_same(scorer.score(long_slide), expected)
+
+
+def test_a_batch_that_kills_a_programs_own_server_twice_fails_only_its_slide(idle, deadly_slide, long_slide, expected):
+    with idle_triton(idle) as triton, Scorer(triton.address) as scorer, ThreadPoolExecutor() as pool:
+        sound, deadly = (pool.submit(scorer.score, each) for each in (long_slide, deadly_slide))
+        with pytest.raises(SlideError, match="died twice"):
+            deadly.result()
+        assert_same(sound.result(), expected)
+
+
+def test_a_network_that_keeps_cutting_one_server_off_is_no_death(idle_server, monkeypatch):
+    infer, cuts = grpc.InferenceServerClient.infer, iter(range(4))
+
+    def cut_off(*arguments, **options):
+        if next(cuts, None) is not None:
+            raise InferenceServerException("Socket closed", "StatusCode.UNAVAILABLE")
+        return infer(*arguments, **options)
+
+    monkeypatch.setattr(grpc.InferenceServerClient, "infer", cut_off)
+    with Scorer(idle_server.address) as scorer:
+        assert len(scorer.embed_tiles(np.zeros((1, 224, 224, 3), np.uint8))) == 1
+    assert next(cuts, None) is None
 
 
 def test_a_server_that_hangs_is_left(idle, idle_server, long_slide, expected, tmp_path, monkeypatch):

@@ -19,16 +19,17 @@ app = App(
     result_action="return_value",
 )
 COMMANDS = (
-    "score locate serve gateway embed train adapt debias validate evaluate export calibrate plan encoders tcga_cohort"
+    "score locate serve gateway embed train adapt debias validate evaluate export calibrate plan install_triton "
+    "encoders tcga_cohort"
 )
 for order, name in enumerate(COMMANDS.split()):
     app.command(sort_key=order)(getattr(import_module(f"siteblind.cli.{name}"), name))
 app.command(jobs.app)
 
 EXTRAS = {
-    "serve": "huggingface_hub openvino psutil safetensors",
+    "serve": "huggingface_hub openvino pip safetensors",
     "features": "anndata cycler matplotlib onnx onnxruntime pandas scipy sklearn",
-    "train": "concept_erasure joblib onnx_ir onnxscript timm tokenizers torch transformers",
+    "train": "joblib onnx_ir onnxscript timm tokenizers torch transformers",
     "gateway": "authlib dbos highdicom pynetdicom sqlalchemy",
     "ray": "ray",
 }

@@ -68,7 +68,7 @@ def gateway(
     os._exit(run_gateway(checked_config(settings, config), OwnTriton))
 
 
-def _check(config: "Config") -> int:
+def _check(config: Config) -> int:
     from siteblind.gateway.check import check_links
     from siteblind_deploy.server.own_triton import servable_card
 

@@ -6,6 +6,7 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import Future, as_completed
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,7 +15,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from siteblind import metrics
 from siteblind._util.files import sweep_parts
-from siteblind.errors import ServerError, SiteblindError
+from siteblind.errors import SiteblindError
 from siteblind.gateway import monitoring
 from siteblind.gateway.config import Config
 from siteblind.gateway.intake.fetcher import PacsFetcher
@@ -65,15 +66,14 @@ def run_gateway(config: Config, own_triton: Callable[[Path | None], TritonStarte
     try:
         service.start()
         gc.freeze()  # pynetdicom collects twice a minute, and would stall every thread to walk the libraries' objects.
-        while all(triton.process.poll() is None for triton in own.values()):
-            time.sleep(1)
-        raise ServerError("The gateway's own Triton stopped; start the gateway again.")
-    except (SystemExit, KeyboardInterrupt):
+        # Only a signal, or the error of a Triton that is gone for good, ends this wait.
+        next(as_completed([Future[None](), *(triton.stopped for triton in own.values())])).result()
+    except SystemExit, KeyboardInterrupt:
         log.info("Stopped. Unfinished jobs go on at the next start.")
-        return 0
     except SiteblindError as error:
         log.error("error: %s", error)
         return 1
+    return 0
 
 
 def _check_setup(config: Config) -> None:

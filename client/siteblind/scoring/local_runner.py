@@ -63,9 +63,12 @@ def open_local_runner(settings: RunnerSettings, engine: str | None = None) -> It
     """If a Triton has to be started, `engine` overrides its own choice."""
     with ExitStack() as stack:
         tilers, servers = stack.enter_context(closing(TilerPool())), settings.servers  # It warms up while Triton does.
+        stopped = None
         if not isinstance(servers, Sequence):
-            servers = [stack.enter_context(servers.start(engine, settings.samples)).address]
-        yield LocalRunner(stack.enter_context(closing(Connection(servers, settings.tls, settings.wait_s))), tilers)
+            triton = stack.enter_context(servers.start(engine, settings.samples))
+            servers, stopped = [triton.address], triton.stopped
+        connection = Connection(servers, settings.tls, settings.wait_s, stopped=stopped)
+        yield LocalRunner(stack.enter_context(closing(connection)), tilers)
 
 
 def _pixels(batches: Iterator[TileBatch], size: int, sent: deque[TileBatch], found: RunOutputs) -> Iterator[Pixels]:

@@ -1,13 +1,13 @@
 """The one way from a slide to a model's outputs. `score`, `embed` and the gateway all send their slides through it."""
 
-import subprocess
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Generator, Sequence
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol
 
 from siteblind import metrics
 from siteblind._util.tls import Tls
@@ -22,11 +22,11 @@ SLIDES_PER_MACHINE = 2
 """With two slides under way, the engine has tiles of one while the other is opened or written."""
 
 
-@dataclass(frozen=True)
-class StartedTriton:
+class StartedTriton(Protocol):
     address: str
     engine: str
-    process: subprocess.Popen[bytes]
+    stopped: Future[None]
+    """This gets a `ServerStoppedError` once the server is gone for good."""
 
 
 class Sample(NamedTuple):
@@ -86,7 +86,7 @@ class RunOutputs:
     seconds: dict[str, float] = field(default_factory=dict)
 
 
-Steps: TypeAlias = Generator[tuple[int, int] | RunOutputs, None, None]
+type Steps = Generator[tuple[int, int] | RunOutputs]
 """A run yields the tiles done and their total as it goes, and then its outputs."""
 
 

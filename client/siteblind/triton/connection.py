@@ -5,7 +5,8 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from functools import partial
 
 import tenacity
@@ -13,18 +14,21 @@ import tenacity
 from siteblind import metrics
 from siteblind._util.concurrency import in_order
 from siteblind._util.tls import Tls
-from siteblind.errors import ServerError, ServerOutageError
+from siteblind.errors import ServerCrashError, ServerError, ServerOutageError, ServerStoppedError
 from siteblind.triton import contract
-from siteblind.triton.endpoint import Endpoint, Session
+from siteblind.triton.endpoint import CutOffError, Endpoint, Session
 from siteblind.triton.server_pool import ServerPool
+from siteblind.triton.turns import Turns
 from siteblind.triton.version import ModelVersion
-from siteblind.types import Floats, Pixels, Result
+from siteblind.types import Floats, Pixels
 
 log = logging.getLogger(__name__)
 
 BATCHES_IN_FLIGHT, MORE_PER_SERVER, MOST_IN_FLIGHT = 6, 3, 24
 TRIES_AT_A_FAULT = 3
 """Even an error that is no outage is tried again, because a server that is stopping can give one."""
+MOST_DEATHS = 2
+"""A batch that has met this many may be what kills servers, so no further one gets it."""
 QUIET_S = 2
 
 
@@ -32,8 +36,31 @@ class ModelChangedError(ServerOutageError):
     """No server has the version that a slide was begun on, and one has its successor."""
 
 
+@dataclass
+class _Stream:
+    """What the batches of one call to `stream` share."""
+
+    version: ModelVersion
+    model: str
+    outputs: Sequence[str]
+    site: int | None
+    given_up: threading.Event = field(default_factory=threading.Event)
+    has_killed: bool = False
+
+
+@dataclass
+class _Batch:
+    tiles: Pixels
+    failures: Counter[Endpoint] = field(default_factory=Counter)
+    deaths: set[str | Session] = field(default_factory=set)
+    """These starts of servers broke off while they had it. A network that drops the same one twice counts once."""
+
+
 class Connection:
-    """Threads may share it. Without progress for `wait_s`, a call ends in `ServerOutageError`."""
+    """Threads may share it. Without progress for `wait_s`, a call ends in `ServerOutageError`.
+
+    For a server that this program started, `stopped` is its owner's word that waiting is of no use.
+    """
 
     def __init__(
         self,
@@ -41,12 +68,13 @@ class Connection:
         tls: Tls | None = None,
         wait_s: float = contract.WAIT_S,
         urgent: bool = False,
+        stopped: Future[None] | None = None,
     ) -> None:
         self._addresses = ",".join([addresses] if isinstance(addresses, str) else addresses)
         self._servers, self._wait_s = ServerPool(self._addresses.split(","), tls), wait_s
         self._priority = contract.URGENT if urgent else contract.BULK
         self._lock, self._closed = threading.Lock(), threading.Event()
-        self._load: Counter[Endpoint] = Counter()
+        self._turns, self._stopped = Turns[Endpoint](), stopped
         self._current: ModelVersion | None = None
         self._last_answer, self._is_waiting = 0.0, False
 
@@ -74,61 +102,58 @@ class Connection:
         outputs: Sequence[str],
         version: ModelVersion | None = None,
         site: int | None = None,
-    ) -> Generator[dict[str, Floats], None, None]:
+    ) -> Generator[dict[str, Floats]]:
         """Yield `outputs` for each batch in order, all from one version, with a bounded number in flight.
 
         `site` is the number of a hospital profile, for a model that has profiles.
         """
-        version, given_up = version or self.version(), threading.Event()
-        more = MORE_PER_SERVER * max(0, len(self._able(version, model)) - 1)
+        stream = _Stream(version or self.version(), model, outputs, site)
+        more = MORE_PER_SERVER * max(0, len(self._able(stream)) - 1)
         window = min(BATCHES_IN_FLIGHT + more, MOST_IN_FLIGHT)
         pool = ThreadPoolExecutor(window)
 
         def send(tiles: Pixels) -> dict[str, Floats]:
-            return self._with_retries(partial(self._send, version, model, tiles, outputs, site, Counter()), given_up)
+            return self._with_retries(partial(self._send, stream, _Batch(tiles)), stream.given_up)
 
         try:
             yield from in_order(lambda tiles: pool.submit(send, tiles), batches, window)
         finally:
-            given_up.set()
+            stream.given_up.set()
             pool.shutdown(wait=False)
 
-    def _send(
-        self,
-        version: ModelVersion,
-        model: str,
-        tiles: Pixels,
-        outputs: Sequence[str],
-        site: int | None,
-        failures: Counter[Endpoint],
-    ) -> dict[str, Floats]:
-        """Send a batch to the least busy server. Those that failed it come last, as a failing server is never busy."""
+    def _send(self, stream: _Stream, batch: _Batch) -> dict[str, Floats]:
+        """Try a batch once. After a death it goes alone, so that a second one shows which batch is the cause."""
         with self._lock:
-            if not (able := self._able(version, model)):
-                if model != contract.BACKBONE and self._next_version(version) != version:
+            _require_harmless(stream)
+            if not (able := self._able(stream)):
+                if stream.model != contract.BACKBONE and self._next_version(stream.version) != stream.version:
                     raise ModelChangedError(f"The model at {self._addresses} keeps changing; score again.")
                 raise self._why_none()
-            endpoint = min(able, key=lambda each: (failures[each], self._load[each]))
-            self._load[endpoint] += 1
-        try:
-            reply = endpoint.infer(able[endpoint], model, tiles, outputs, self._priority, site)
-        except ServerError as error:
-            metrics.RETRIES.labels("triton").inc()
-            failures[endpoint] += 1
-            if not all(failures[each] for each in able):
-                raise ServerOutageError(str(error)) from error
-            raise
-        finally:
-            with self._lock:
-                self._load -= Counter([endpoint])
+        with self._turns.turn({each: batch.failures[each] for each in able}, alone=bool(batch.deaths)) as endpoint:
+            _require_harmless(stream)
+            if (session := able[endpoint]) is not endpoint.session:  # It failed while this batch waited.
+                raise ServerOutageError(f"Triton at {endpoint.address} has stopped answering; see its log.")
+            try:
+                reply = endpoint.infer(session, stream.model, batch.tiles, stream.outputs, self._priority, stream.site)
+            except ServerError as error:
+                metrics.RETRIES.labels("triton").inc()
+                batch.failures[endpoint] += 1
+                if isinstance(error, CutOffError):
+                    batch.deaths.add(session.instance or session)
+                    stream.has_killed |= len(batch.deaths) >= MOST_DEATHS
+                    _require_harmless(stream)
+                if not all(batch.failures[each] for each in able):
+                    raise ServerOutageError(str(error)) from error
+                raise
         self._last_answer = time.monotonic()
         return reply
 
     def _sessions(self) -> dict[Endpoint, Session]:
         return {endpoint: session for endpoint in self._servers.endpoints if (session := endpoint.session)}
 
-    def _able(self, version: ModelVersion, model: str) -> dict[Endpoint, Session]:
-        return {each: found for each, found in self._sessions().items() if found.version.can_answer(version, model)}
+    def _able(self, stream: _Stream) -> dict[Endpoint, Session]:
+        sessions = self._sessions().items()
+        return {each: found for each, found in sessions if found.version.can_answer(stream.version, stream.model)}
 
     def _first_version(self) -> ModelVersion:
         """Return the version of the first server that answers, in the order given."""
@@ -152,6 +177,8 @@ class Connection:
         raise self._why_none()
 
     def _why_none(self) -> ServerOutageError:
+        if self._stopped and self._stopped.done():
+            return ServerStoppedError(str(self._stopped.exception()))
         if any(not (each.session or each.fault) for each in self._servers.endpoints):
             return _UndecidedError(f"Triton at {self._addresses} does not answer; see its log.")
         if self._sessions():
@@ -159,7 +186,7 @@ class Connection:
         faults = [str(endpoint.fault) for endpoint in self._servers.endpoints]
         return ServerOutageError(faults[0] if faults else f"Cannot reach {self._addresses}; check the host's name.")
 
-    def _with_retries(self, attempt: Callable[[], Result], given_up: threading.Event) -> Result:
+    def _with_retries[Result](self, attempt: Callable[[], Result], given_up: threading.Event) -> Result:
         start, faults = time.monotonic(), 0
 
         def stop(state: tenacity.RetryCallState) -> bool:
@@ -169,7 +196,7 @@ class Connection:
                 time.monotonic() - max(start, self._last_answer),
             )
             faults += not isinstance(error, ServerOutageError)
-            if given_up.is_set() or self._closed.is_set() or isinstance(error, ModelChangedError):
+            if given_up.is_set() or self._closed.is_set() or isinstance(error, ModelChangedError | ServerStoppedError):
                 return True
             if QUIET_S < waited < self._wait_s and not self._is_waiting:
                 self._is_waiting = True
@@ -186,6 +213,11 @@ class Connection:
         )(attempt)
         self._is_waiting = False
         return result
+
+
+def _require_harmless(stream: _Stream) -> None:
+    if stream.has_killed:
+        raise ServerCrashError("Triton died twice on the same tiles; see the server's log, and try them again.")
 
 
 class _UndecidedError(ServerOutageError):

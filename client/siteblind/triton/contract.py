@@ -64,7 +64,7 @@ GRPC_PORT = 8001
 METRICS_PORT = 8002
 
 
-def adaptor_outputs(card: "ModelCard") -> dict[str, int]:
+def adaptor_outputs(card: ModelCard) -> dict[str, int]:
     """Return the width of each output that a model has."""
     widths = {EMBEDDING: card.embedding_width, PROBABILITIES: len(card.classes), DISTANCE: 1}
     widths |= {SIGNATURE: card.signature_width or 0, EVIDENCE: len(card.classes) * card.has_attention}

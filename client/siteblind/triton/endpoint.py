@@ -25,8 +25,9 @@ INFERENCE_TIMEOUT_S = 1800
 OUTAGE_CODES = (StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED, StatusCode.CANCELLED, StatusCode.NOT_FOUND)
 # Triton and gRPC give these faults no code of their own, so only their text tells them apart.
 QUEUE_FULL_TEXT = "Exceeds maximum queue size"
-SHARED_MEMORY_FULL_TEXT = "Failed to increase the shared memory pool"
-RESTART_TEXTS = ("shared memory", "is not healthy")
+RESTART_TEXT = "shared memory"
+"""A server that has been restarted knows none of the client's regions."""
+CUT_OFF_TEXTS = ("Socket closed", "Connection reset", "Broken pipe", "Stream removed")
 TLS_TEXTS = ("CERTIFICATE_VERIFY_FAILED", "Hostname Verification", "WRONG_VERSION")
 
 CHANNEL_OPTIONS = [
@@ -39,7 +40,11 @@ CHANNEL_OPTIONS = [
 ]
 
 
-@dataclass(frozen=True)
+class CutOffError(ServerOutageError):
+    """The connection broke while the server had a request, as it does when the server dies."""
+
+
+@dataclass(frozen=True, eq=False)
 class Session:
     """What is known of a running server. It is dropped when a request or a check fails."""
 
@@ -88,6 +93,8 @@ class Endpoint:
             if QUEUE_FULL_TEXT in str(error):
                 raise ServerOutageError(f"Triton at {self.address} is overloaded; add a server.") from error
             self._forget(session)
+            if any(text in str(error) for text in CUT_OFF_TEXTS):
+                raise CutOffError(f"Triton at {self.address} broke off a request; see its log.") from error
             raise self._explain(error) from error
         finally:
             if slot:
@@ -157,8 +164,6 @@ class Endpoint:
                 f"TLS with {self.address} failed; check that it has TLS on, with a certificate for "
                 f"{self._host_name} from the CA that you gave."
             )
-        if SHARED_MEMORY_FULL_TEXT in message:
-            return ServerError(f"Triton at {self.address} has too little room in /dev/shm; enlarge it.")
         if (
             self._tls
             and _has_code(error, StatusCode.UNAVAILABLE)
@@ -168,7 +173,7 @@ class Endpoint:
                 f"Triton at {self.address} asks for a TLS client certificate from an authority that it trusts; "
                 "give one, with its key."
             )
-        if isinstance(error, ValueError) or _has_code(error, *OUTAGE_CODES) or any(t in message for t in RESTART_TEXTS):
+        if isinstance(error, ValueError) or _has_code(error, *OUTAGE_CODES) or RESTART_TEXT in message:
             return ServerOutageError(
                 f"Cannot reach Triton at {self._host_name}:{self.address.rpartition(':')[2]}; check that this is its "
                 "gRPC port and that it needs no TLS options, or start it with `siteblind serve`."

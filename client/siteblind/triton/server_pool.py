@@ -65,6 +65,6 @@ def host_and_port(address: str) -> tuple[str, int]:
 def _addresses_of(host: str, port: int) -> list[str]:
     try:
         found = [str(entry[4][0]) for entry in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
-    except (OSError, UnicodeError):
+    except OSError, UnicodeError:
         return []
     return [f"[{ip}]:{port}" if ":" in ip else f"{ip}:{port}" for ip in dict.fromkeys(found)]

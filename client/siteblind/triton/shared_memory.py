@@ -75,7 +75,7 @@ class SharedSlots:
             finally:
                 os.close(descriptor)
                 (FOLDER / name).unlink()  # Both sides have it mapped; without a name it cannot outlive them.
-        except (OSError, InferenceServerException, ValueError):
+        except OSError, InferenceServerException, ValueError:
             self.is_usable = False
             return None
         self._names.append(name)

@@ -28,14 +28,14 @@ class ModelVersion:
     card: ModelCard | None
     """This is None for a server that has the encoder alone."""
 
-    def can_answer(self, wanted: "ModelVersion", model: str) -> bool:
+    def can_answer(self, wanted: ModelVersion, model: str) -> bool:
         return self.backbone == wanted.backbone and (model == contract.BACKBONE or self.card == wanted.card)
 
-    def can_replace(self, earlier: "ModelVersion") -> bool:
+    def can_replace(self, earlier: ModelVersion) -> bool:
         """Tell whether this may follow `earlier`. A model with other classes means that the address is wrong."""
         return self.card is not None and earlier.card is not None and self.card.classes == earlier.card.classes
 
-    def mark_in_use(self, earlier: "ModelVersion | None") -> None:
+    def mark_in_use(self, earlier: ModelVersion | None) -> None:
         """Tell Prometheus that this version has taken the place of `earlier`."""
         for version in filter(None, (earlier, self)):
             card, backbone = version.card, version.backbone

@@ -1,7 +1,8 @@
 """Feeds a network on a GPU in chunks of one size, each replayed as a CUDA graph while the next is copied in."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,10 @@ WARM_UP_RUNS = 3
 
 
 class GpuRunner:
-    """On a CPU it does the same without streams or graphs, which is how its logic is tested."""
+    """Each runner has streams of its own, because several share a process, and any thread may call one.
+
+    On a CPU it does the same without streams or graphs, which is how its logic is tested.
+    """
 
     def __init__(
         self, forward: Callable[[Tensor], Tensor], input_px: int, device: torch.device, chunk: int | None = None
@@ -26,20 +30,22 @@ class GpuRunner:
         self._input = torch.zeros(
             (chunk or gpu_chunk(input_px), input_px, input_px, 3), dtype=torch.uint8, device=device
         )
+        self._stream = torch.cuda.Stream(device) if self._on_gpu else None
         if self._on_gpu:
-            torch.cuda.set_device(device)
-            self._copies, self._graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-            self._output = self._capture()
+            self._copies, self._graph = torch.cuda.Stream(device), torch.cuda.CUDAGraph()
+            with self._own_stream():
+                self._output = self._capture()
 
     @torch.no_grad()
     def run(self, batch: NDArray[Any]) -> dict[str, Floats]:
         parts = []
-        for start in range(0, len(batch), len(self._input)):
-            tiles = batch[start : start + len(self._input)]
-            # The rest of a short chunk holds earlier tiles, whose features are dropped.
-            self._input[: len(tiles)] = self._upload(tiles)
-            parts.append(self._compute()[: len(tiles)].to(torch.float32, copy=True))
-        features = torch.cat(parts).cpu().numpy()  # The only wait for the GPU.
+        with self._own_stream():
+            for start in range(0, len(batch), len(self._input)):
+                tiles = batch[start : start + len(self._input)]
+                # The rest of a short chunk holds earlier tiles, whose features are dropped.
+                self._input[: len(tiles)] = self._upload(tiles)
+                parts.append(self._compute()[: len(tiles)].to(torch.float32, copy=True))
+            features = torch.cat(parts).cpu().numpy()  # The only wait for the GPU.
         return {FEATURES: features, ADAPTOR_INPUT: features}
 
     @torch.no_grad()
@@ -55,6 +61,15 @@ class GpuRunner:
             wait()
             speeds[name] = rounds * len(tiles) / (time.perf_counter() - start)
         return speeds
+
+    @contextmanager
+    def _own_stream(self) -> Iterator[None]:
+        if self._stream is None:
+            yield
+            return
+        torch.cuda.set_device(self._device)  # This holds for one thread only.
+        with torch.cuda.stream(self._stream):
+            yield
 
     def _upload(self, tiles: NDArray[Any]) -> Tensor:
         staged = torch.empty(tiles.shape, dtype=torch.uint8, pin_memory=self._on_gpu)
@@ -76,9 +91,9 @@ class GpuRunner:
     @torch.no_grad()
     def _capture(self) -> Tensor:
         torch.cuda.synchronize()
-        with torch.cuda.stream(self._copies):  # Capture demands a warm-up away from the default stream.
-            for _ in range(WARM_UP_RUNS):
-                self._forward(self._input)
-        torch.cuda.synchronize()
-        with torch.cuda.graph(self._graph):
+        for _ in range(WARM_UP_RUNS):
+            self._forward(self._input)
+        # On a stream of its own, the graph shares no cuBLAS workspace with another runner's. Triton's other threads may
+        # call CUDA meanwhile.
+        with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
             return self._forward(self._input)

@@ -14,7 +14,7 @@ from siteblind.types import Floats
 
 class Engine(Protocol):
     def run(self, batch: NDArray[Any]) -> dict[str, Floats]:
-        """Feed the graph's one input; return its outputs by name."""
+        """Feed the graph's first input; return its outputs by name."""
 
 
 def available_engines() -> list[str]:

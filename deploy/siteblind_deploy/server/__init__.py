@@ -1,1 +1,1 @@
-"""Starts Triton on a repository, and provides the backend that runs inside it."""
+"""Installs Triton, starts it on a repository, and owns its life."""

@@ -4,9 +4,8 @@ import os
 import shutil
 import signal
 import subprocess
-import time
 import urllib.request
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,11 +14,11 @@ import psutil
 import pytest
 from tritonclient.grpc import InferenceServerClient
 
-from siteblind import Scorer, ServerError
+from siteblind import Scorer
 from siteblind._util.cache import cached_folder
-from siteblind_deploy.server import installation, watchdog
 from tests.support.idle_model import idle_triton
 from tests.support.programs import PROGRAM, contacted, free_port, need_program, run, wait_until
+from tests.support.services import triton_under
 
 
 @contextmanager
@@ -34,9 +33,9 @@ def started(*arguments):
             process.kill()
 
 
-def is_model_process(process):
+def is_loading_models(process):
     try:
-        return process.name().startswith("triton_python")
+        return process.name() == "tritonserver" and process.num_threads() > 2
     except psutil.NoSuchProcess:
         return False
 
@@ -52,14 +51,12 @@ def is_alive(process):
 def test_a_killed_score_leaves_nothing_behind(triton, long_slide, tmp_path, kill_signal):
     with started("score", long_slide, "--out", tmp_path) as process:
         family = psutil.Process(process.pid).children(recursive=True)
-        server = next(member for member in family if member.name() == "tritonserver")
-        scratch = Path(server.cmdline()[1].partition("=")[2]).parent
+        scratch = Path(triton_under(process).cmdline()[1].partition("=")[2]).parent
         os.killpg(process.pid, kill_signal)
         assert process.wait(60) != 0
         wait_until(lambda: not any(map(is_alive, family)))
         assert "Traceback" not in process.stderr.read()
     assert not scratch.exists()
-    assert not list(Path("/dev/shm").glob(f"{scratch.name}*"))
     assert not list(tmp_path.glob("a.*"))
 
 
@@ -69,27 +66,23 @@ def test_a_signal_during_start_up_leaves_nothing_behind(triton, slide, tmp_path,
     command, environment = [PROGRAM, "score", slide, "--out", tmp_path / "out"], {**os.environ, "TMPDIR": str(scratch)}
     with subprocess.Popen(command, env=environment) as process:
         children = partial(psutil.Process(process.pid).children, recursive=True)
-        wait_until(lambda: any(map(is_model_process, children())), pause=0.01)
-        family, (own,) = children(), scratch.glob("siteblind-*")
+        wait_until(lambda: any(map(is_loading_models, children())), pause=0.01)
+        family = children()
         process.send_signal(kill_signal)
     wait_until(lambda: not any(map(is_alive, family)))
-    assert not [*scratch.iterdir(), *Path("/dev/shm").glob(f"{own.name}*")]
+    assert not list(scratch.iterdir())
 
 
 def test_score_restarts_its_own_triton(triton, slide, tmp_path):
     with started("score", slide, "--out", tmp_path) as process:
-        family = psutil.Process(process.pid).children(recursive=True)
-        next(member for member in family if member.name() == "tritonserver").kill()
+        triton_under(process).kill()
         assert process.wait(100) == 0
         assert "starting it again" in process.stderr.read()
 
 
-@pytest.mark.parametrize(
-    ("free_mb", "outcome"), [(8, pytest.raises(ServerError, match="/dev/shm has 8")), (64, nullcontext())]
-)
-def test_a_small_dev_shm_is_left_to_triton_or_named(idle, slide, monkeypatch, free_mb, outcome):
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free_mb * 2**20))
-    with outcome, idle_triton(idle) as server, Scorer(server.address) as scorer:
+def test_a_full_dev_shm_is_done_without(idle, slide, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+    with idle_triton(idle) as server, Scorer(server.address) as scorer:
         assert scorer.score(slide).record.tiles == 6
         assert not InferenceServerClient(server.address).get_system_shared_memory_status().regions
 
@@ -130,26 +123,3 @@ def test_scoring_contacts_nothing_but_loopback(triton, slide, tmp_path):
     subprocess.run([*trace, PROGRAM, "score", slide, "--out", tmp_path / "out"], check=True, env=environment)
     assert contacted(tmp_path / "trace") == {"127.0.0.1"}
     assert not list(home.iterdir())
-
-
-def test_a_model_process_that_triton_has_reaped_is_noticed():
-    """A shell stands in for Triton 26.05: it reaps its child, and lives on."""
-    with subprocess.Popen(["sh", "-c", "sh -c 'sleep 60 & wait; exec sleep 60'; true"]) as supervisor:
-        family = partial(psutil.Process(supervisor.pid).children, recursive=True)
-        wait_until(lambda: len(family()) == 2)
-        model = family()[1]
-        with watchdog.watched(supervisor.pid):
-            time.sleep(0.2)
-            model.kill()
-            assert supervisor.wait(20) == 0
-
-
-@pytest.mark.parametrize(
-    ("usage", "options"), [("--allow-client-shm <boolean>", ["--allow-client-shm=true"]), ("", [])]
-)
-def test_shared_memory_is_allowed_where_triton_has_that_flag(usage, options, tmp_path, monkeypatch):
-    (tmp_path / "bin").mkdir()
-    (binary := tmp_path / "bin/tritonserver").write_text(f"#!/bin/sh\necho '{usage}' >&2")
-    binary.chmod(0o755)
-    monkeypatch.setenv("SITEBLIND_TRITON", str(tmp_path))
-    assert installation.client_memory_options() == options

@@ -10,7 +10,7 @@ from tritonclient.utils import InferenceServerException
 
 from siteblind import Scorer, ServerError, SiteblindError, Tls
 from siteblind.triton.server_pool import host_and_port
-from siteblind_deploy.server import triton as server
+from siteblind_deploy.server import launch
 from tests.support.idle_model import idle_triton
 from tests.support.programs import run
 from tests.support.services import Triton
@@ -65,7 +65,7 @@ def test_listening_beyond_loopback_in_plain_text_takes_an_option(command, tmp_pa
 
 
 def test_a_server_on_the_network_closes_model_control_and_shared_memory(idle, slide, monkeypatch):
-    monkeypatch.setattr(server, "is_loopback", lambda host: False)
+    monkeypatch.setattr(launch, "is_loopback", lambda host: False)
     with idle_triton(idle) as triton, Scorer(triton.address) as scorer:
         client = InferenceServerClient(triton.address)
         for call in (

@@ -16,7 +16,7 @@ from siteblind.types import Floats
 CUDA = "CUDAExecutionProvider"
 
 
-def load(graph: Path, variant: str, device: int) -> "OnnxRuntimeEngine":
+def load(graph: Path, variant: str, device: int) -> OnnxRuntimeEngine:
     return OnnxRuntimeEngine(main_file(graph), cuda_device=device if variant == "cuda" else None)
 
 

@@ -15,7 +15,7 @@ from siteblind_deploy.engines.int8 import int8_graph
 PRECISIONS = {"fp32": "f32", "bf16": "bf16"}
 
 
-def load(graph: Path, variant: str, device: int) -> "OpenVinoEngine":
+def load(graph: Path, variant: str, device: int) -> OpenVinoEngine:
     if variant != "int8":
         return OpenVinoEngine(main_file(graph), PRECISIONS[variant])
     has_bf16 = "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")

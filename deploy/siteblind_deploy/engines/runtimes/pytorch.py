@@ -42,7 +42,7 @@ def pytorch_engine(graph: Path, precision: str, device: torch.device, chunk: int
     if device.type != "cuda":
         return GpuRunner(forward, card.input_px, device, chunk)
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache_root() / "inductor")
-    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # Triton's embedded Python cannot start copies of itself.
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # There are few kernels, and workers would outlive the compiling.
     torch.backends.cudnn.benchmark = True
     return GpuRunner(torch.compile(forward, dynamic=False), card.input_px, device, chunk)
 
