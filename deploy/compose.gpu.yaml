@@ -3,7 +3,6 @@ services:
   triton:
     image: siteblind:gpu
     build: {context: .., target: gpu}
-    shm_size: 4gb
     deploy:
       resources:
         reservations:

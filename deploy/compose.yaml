@@ -4,7 +4,7 @@ name: siteblind
 
 x-hardened: &hardened
   read_only: true
-  tmpfs: ["/tmp:exec,mode=1777"]  # Triton runs its Python backend from there.
+  tmpfs: ["/tmp:mode=1777"]
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 
@@ -22,7 +22,6 @@ services:
     build: {context: .., target: slim}
     command: [serve, /models, --host, 0.0.0.0, --insecure]
     volumes: ["models:/models:ro", "engines:/cache"]
-    shm_size: 1gb
     networks: [inference, monitoring]
     stop_grace_period: 40s
     restart: unless-stopped

@@ -2,6 +2,6 @@ apiVersion: v2
 name: siteblind
 description: Triton servers and PACS gateway workers for siteblind
 type: application
-version: 0.2.1
-appVersion: "0.2.1"
+version: 0.3.0
+appVersion: "0.3.0"
 kubeVersion: ">=1.27.0-0"

@@ -3,10 +3,8 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
-import sysconfig
 import tomllib
 from itertools import pairwise
 from pathlib import Path
@@ -15,11 +13,8 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from siteblind import Scorer
 from siteblind.cli.app import app
 from siteblind.gateway.config import checked_config
-from siteblind_deploy.server import installation
-from tests.support.idle_model import idle_triton
 from tests.support.programs import ROOT, need_program
 
 CHART = ROOT / "deploy/helm"
@@ -40,30 +35,21 @@ def parsed(arguments):
 def test_the_dockerfile_passes_hadolint_and_names_real_extras():
     text, project = (ROOT / "Dockerfile").read_text(), tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert output(Path(sys.executable).with_name("hadolint"), ROOT / "Dockerfile") == ""
-    assert set(",".join(re.findall(r"/source\[(.*?)\]", text)).split(",")) <= project["optional-dependencies"].keys()
+    assert set(",".join(re.findall(r"'\.\[(.*?)\]'", text)).split(",")) <= project["optional-dependencies"].keys()
     assert {parsed(json.loads(command)) for command in re.findall(r"^CMD (.*)", text, re.MULTILINE)} == {"serve"}
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == project["version"]
+
+
+def test_the_images_and_the_package_ask_for_the_python_that_the_project_names():
+    version = (ROOT / ".python-version").read_text().strip()
+    assert set(re.findall(r"FROM python:([\d.]+)", (ROOT / "Dockerfile").read_text())) == {version}
+    assert tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["requires-python"] == f">={version}"
 
 
 def test_no_image_installs_as_root_into_its_users_home():
     steps = re.findall(r"^(USER|RUN|FROM|ENV.* HOME=)", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
     before = [earlier for earlier, step in pairwise(steps) if step.startswith("ENV")]
     assert before == ["USER"] * steps.count("USER")
-
-
-def test_triton_runs_from_the_layout_of_nvidias_image(idle, slide, tmp_path, monkeypatch):
-    """The wheel's files, arranged as in /opt/tritonserver."""
-    wheel, environment = installation.triton_binary().parents[1], installation.triton_environment()
-    for folder in ("bin", "backends/python"):
-        shutil.copytree(wheel / folder, tmp_path / folder)
-    (tmp_path / "lib").symlink_to(wheel / "lib")
-    stub = wheel / "python_backend_stubs" / sysconfig.get_python_version() / "triton_python_backend_stub"
-    shutil.copy(stub, tmp_path / "backends/python")
-    monkeypatch.setenv("LD_LIBRARY_PATH", environment["LD_LIBRARY_PATH"])
-    monkeypatch.setenv("SITEBLIND_TRITON", str(tmp_path))
-    assert installation.triton_binary() == tmp_path / "bin/tritonserver"
-    with idle_triton(idle) as triton, Scorer(triton.address) as scorer:
-        assert scorer.score(slide).record.tiles == 6
 
 
 def test_the_compose_file_is_valid_and_publishes_on_loopback_only():

@@ -50,7 +50,6 @@ spec:
             - {name: models, mountPath: /models, subPath: {{ .Values.triton.model.path | quote }}, readOnly: true}
             - {name: cache, mountPath: /cache}
             - {name: tmp, mountPath: /tmp}
-            - {name: shm, mountPath: /dev/shm}
             {{- if not .Values.tls.insecure }}
             - {name: tls, mountPath: /etc/siteblind/tls, readOnly: true}
             {{- end }}
@@ -59,7 +58,6 @@ spec:
           persistentVolumeClaim: {claimName: {{ .Values.triton.model.claimName | quote }}, readOnly: true}
         - {name: cache, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
-        - {name: shm, emptyDir: {medium: Memory, sizeLimit: 4Gi}}
         {{- if not .Values.tls.insecure }}
         - {name: tls, secret: {secretName: {{ .Values.tls.serverSecret | quote }}}}
         {{- end }}
