@@ -1,4 +1,5 @@
-PYTHON ?= python3
+PYTHON ?= $(file < .python-version)
+UV := $(or $(shell command -v uv),.uv/bin/uv)
 BIN := .venv/bin
 DEMO_SLIDE := .demo/CMU-1-Small-Region.svs
 PEER := .benchmark/lazyslide
@@ -38,20 +39,28 @@ gpu-test:
 gpu-benchmark:
 	$(GPU_PYTHON) -m benchmarks.gpu $(GPU_OPTIONS)
 
-$(PEER)/installed:
-	$(PYTHON) -m venv $(PEER)
-	$(PEER)/bin/pip install lazyslide==0.13.0
+$(PEER)/installed: | $(UV)
+	$(UV) venv --clear --python $(PYTHON) $(PEER)
+	$(UV) pip install --python $(PEER) lazyslide==0.13.0
 	touch $@
 
 .venv/installed: .venv/for-scoring
-	$(BIN)/pip install --editable '.[dev]'
+	$(UV) pip install --quiet --python .venv --editable '.[dev]'
 	touch $@
 
-.venv/for-scoring: pyproject.toml
-	$(PYTHON) -c 'import sys; sys.exit(None if (3, 11) <= sys.version_info < (3, 13) else "Triton needs Python 3.11 or 3.12: make PYTHON=python3.12")'
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable '.[serve]'
+.venv/for-scoring: pyproject.toml .venv/made
+	$(UV) pip install --quiet --python .venv --editable '.[serve]'
 	touch $@
+
+# uv takes the named Python from this machine, or else downloads it.
+.venv/made: .python-version | $(UV)
+	@$(UV) venv --quiet --clear --python $(PYTHON) .venv \
+		|| { echo "siteblind needs Python $(PYTHON): install it with your package manager or from python.org, and run make again."; exit 1; }
+	touch $@
+
+.uv/bin/uv:
+	@python3 -m venv .uv && .uv/bin/pip install --quiet --no-compile --disable-pip-version-check uv \
+		|| { echo "Setting up needs uv: install it as docs.astral.sh/uv describes, and run make again."; exit 1; }
 
 $(DEMO_SLIDE): | .venv/for-scoring
 	$(BIN)/python scripts/demo_slide.py $@

@@ -16,8 +16,7 @@ import prometheus_client
 def import_all():
     for package in ("siteblind_deploy", "siteblind_training", "siteblind"):
         for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
-            if module.name != "siteblind_deploy.server.backend":  # It exists only inside Triton.
-                importlib.import_module(module.name)
+            importlib.import_module(module.name)
 
 def state():
     loggers = {name: logging.getLogger(name) for name in ["", *logging.root.manager.loggerDict]}

@@ -104,7 +104,7 @@ def test_embeddings_carry_no_training_labels():
     np.testing.assert_allclose(untold @ np.linalg.lstsq(untold, told, rcond=1e-5)[0], told, atol=1e-3)
     for embeddings in (told, fit_sites(rows, 48, 0).embed(rows)):
         scores = cross_val_score(
-            LogisticRegression(C=100), embeddings, flips, groups=rows.patient, cv=GroupKFold(5), scoring="roc_auc"
+            LogisticRegression(alpha=0.01), embeddings, flips, groups=rows.patient, cv=GroupKFold(5), scoring="roc_auc"
         )
         assert scores.mean() < 0.58
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -37,7 +36,7 @@ class Reference:
     patient: Integers
 
 
-Shifts: TypeAlias = dict[str, tuple[float, float]]
+type Shifts = dict[str, tuple[float, float]]
 """These are each hospital's shift before and after it joined, as a multiple of its threshold."""
 
 

@@ -152,7 +152,7 @@ class SiteBlind(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: igno
     def validate(
         self, X: Any, y: Any = None, *, site: Any = None, slide: Any = None, patient: Any = None,
         progress: Progress = ignore_progress,
-    ) -> "Validation":  # fmt: skip
+    ) -> Validation:  # fmt: skip
         """Measure the model on labelled slides of patients that it was not trained on."""
         from siteblind_training.validation.validate import validate_model
 
@@ -164,7 +164,7 @@ class SiteBlind(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: igno
         self, X: Any, y: Any = None, *, site: Any = None, slide: Any = None, patient: Any = None,
         out: Path | str | None = None, max_rows: int = 10_000, folds: int | None = None,
         progress: Progress = ignore_progress,
-    ) -> "Report":  # fmt: skip
+    ) -> Report:  # fmt: skip
         """Cross-validate these settings against other methods, as `siteblind evaluate` does. This needs no `fit`.
 
         `X` may be a dictionary of named feature sets. The report's files are written into `out`, if that is given.

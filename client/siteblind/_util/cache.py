@@ -37,7 +37,7 @@ def whole_cached_folder(kind: str, key: str) -> Path | None:
     try:
         sizes = json.loads((folder / SIZES_FILE).read_bytes())
         return folder if all((folder / name).stat().st_size == size for name, size in sizes.items()) else None
-    except (FileNotFoundError, NotADirectoryError, ValueError):
+    except FileNotFoundError, NotADirectoryError, ValueError:
         return None
 
 

@@ -4,20 +4,15 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-from siteblind.types import Result
-
-Item = TypeVar("Item")
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def in_order(
+def in_order[Item, Result](
     submit: Callable[[Item], Future[Result]], items: Iterable[Item], window: int
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """Yield each item's result in the order of `items`, with at most `window` under way."""
     pending: deque[Future[Result]] = deque()
     try:
@@ -32,18 +27,18 @@ def in_order(
             future.cancel()
 
 
-def map_in_threads(
+def map_in_threads[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """Map on every core, a bounded distance ahead of the caller. Closing the generator waits for the threads."""
     workers = threads or min(usable_cores(), 32)
     with ThreadPoolExecutor(workers) as pool:
         yield from in_order(lambda item: pool.submit(work, item), items, window=workers + 1)
 
 
-def map_overlapped(
+def map_overlapped[Item, Result](
     work: Callable[[Item], Result], slides: Iterable[Item], at_once: int
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """Map over several slides at a time, in order.
 
     Closing the generator does not wait for a slide; closing its tilers ends that.

@@ -57,7 +57,7 @@ class Serving(Servers):
     metrics_host: str = LOOPBACK
     """Address to listen on for Prometheus."""
 
-    def settings(self, own_triton: "TritonStarter") -> "RunnerSettings":
+    def settings(self, own_triton: TritonStarter) -> RunnerSettings:
         from siteblind.scoring.runner import RunnerSettings
 
         return RunnerSettings(self.server or own_triton, self.tls, self.wait, self.ray)

@@ -40,7 +40,7 @@ def show_log(with_time: bool = False) -> None:
 
 
 @contextmanager
-def progress_bars() -> Iterator[Callable[[str], AbstractContextManager["Progress"]]]:
+def progress_bars() -> Iterator[Callable[[str], AbstractContextManager[Progress]]]:
     """Yield a way to show a labelled bar for the length of a block, from any thread.
 
     Without a terminal, each bar is printed as a line now and then.
@@ -50,7 +50,7 @@ def progress_bars() -> Iterator[Callable[[str], AbstractContextManager["Progress
     with bars.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as display:
 
         @contextmanager
-        def bar(label: str) -> Iterator["Progress"]:
+        def bar(label: str) -> Iterator[Progress]:
             task = display.add_task(label, total=None)
             try:
                 yield lambda done, total: display.update(task, completed=done, total=total)
@@ -71,6 +71,6 @@ def progress_bars() -> Iterator[Callable[[str], AbstractContextManager["Progress
 
 
 @contextmanager
-def progress_bar(label: str) -> Iterator["Progress"]:
+def progress_bar(label: str) -> Iterator[Progress]:
     with progress_bars() as bar_for, bar_for(label) as progress:
         yield progress

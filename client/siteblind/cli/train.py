@@ -72,7 +72,7 @@ def train(
         console.print(f"Out-of-fold scores, by line of the cohort: {out / OUT_OF_FOLD_FILE}")
 
 
-def _figures(card: "ModelCard") -> Iterator[str]:
+def _figures(card: ModelCard) -> Iterator[str]:
     held_out, by_tile = card.held_out, card.labels == "tile"
     quarter, pooling = f"on {held_out.patients:,} held-out patients", card.pooling and card.pooling.statistic
     for name, title, basis in (

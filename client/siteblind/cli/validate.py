@@ -56,8 +56,8 @@ def validate(
 
 
 def _of_files(
-    trained: "SiteBlind", sources: "Sources", runner: "RunnerSettings", out: Path, mpp: float | None, label: str | None
-) -> "Validation":
+    trained: SiteBlind, sources: Sources, runner: RunnerSettings, out: Path, mpp: float | None, label: str | None
+) -> Validation:
     from siteblind.cli._printer import Printer
     from siteblind_training.embedding.embed import EmbedSettings, temporary_features
     from siteblind_training.validation.slides import score_files
@@ -75,7 +75,7 @@ def _of_files(
         return validate_model(trained.model_, sources.cohort, None, sources.table, score)
 
 
-def _summarise(validation: "Validation", out: Path) -> None:
+def _summarise(validation: Validation, out: Path) -> None:
     report = validation.report
     for level, figures in (("slides", report.overall.slides), ("patients", report.overall.patients)):
         estimates = {"AUC": figures.auc, "sensitivity": figures.sensitivity, "specificity": figures.specificity}

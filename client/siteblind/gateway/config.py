@@ -4,7 +4,7 @@ import base64
 import os
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
@@ -31,11 +31,11 @@ from siteblind.slides.dicom.web_client import DicomWeb
 from siteblind.triton.server_pool import host_and_port
 
 DEFAULT_MODEL = "default"
-ObjectKind: TypeAlias = Literal["picture", "heatmap", "report"]
+type ObjectKind = Literal["picture", "heatmap", "report"]
 
 
 class Peer(NamedTuple):
-    ae_title: "AeTitle"
+    ae_title: AeTitle
     host: str
     port: int
 

@@ -1,7 +1,7 @@
 """The model card: everything that serving must repeat from training."""
 
 import unicodedata
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
@@ -34,7 +34,7 @@ class EncoderCard(Document):
     config_id: str | None = Field(None, exclude_if=_is_absent)
     """For an encoder outside the catalogue, this is a digest of all in its configuration that changes the features."""
 
-    def describes(self, encoder: "EncoderCard") -> bool:
+    def describes(self, encoder: EncoderCard) -> bool:
         """Tell whether this is the same encoder, as far as this card states."""
         return self.model_dump().items() <= encoder.model_dump().items()
 
@@ -59,12 +59,12 @@ def checked_tiling(mpp: float, tile_px: int, colour: Colour = "as_stored", stain
     return Tiling(mpp=mpp, tile_px=tile_px, colour=colour, stain=stain)
 
 
-PoolingStatistic: TypeAlias = Literal["mean_probability", "mean_logit", "top_tenth", "attention", "focus", "top_share"]
+type PoolingStatistic = Literal["mean_probability", "mean_logit", "top_tenth", "attention", "focus", "top_share"]
 
 
-ScoreKind: TypeAlias = Literal["probability", "share"]
+type ScoreKind = Literal["probability", "share"]
 """A slide's score for a class is the probability that the slide is of it, or else the share of its tissue that is."""
-Call: TypeAlias = Literal["positive", "negative"]
+type Call = Literal["positive", "negative"]
 
 
 class Pooling(Document):

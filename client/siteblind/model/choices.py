@@ -1,10 +1,10 @@
 """Named options that the command line offers and the model card records. Importing this loads no library."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
-Colour: TypeAlias = Literal["as_stored", "srgb"]
+type Colour = Literal["as_stored", "srgb"]
 """A slide's ICC profile is either ignored or applied."""
-Stain: TypeAlias = Literal["macenko", "reinhard"]
+type Stain = Literal["macenko", "reinhard"]
 NOTICE = "For research; not for diagnosis."
 """A model has this notice unless its trainer gives another."""
 H_AND_E, OTHER_STAIN = "H&E", "other"

@@ -23,7 +23,7 @@ class TileScores:
     places: Integers | None = None
     """These are the tiles' (x, y) in steps of half a tile, if they are known."""
 
-    def subset(self, index: Integers | Mask) -> "TileScores":
+    def subset(self, index: Integers | Mask) -> TileScores:
         columns = (getattr(self, each.name) for each in fields(self)[1:])
         return TileScores(self.probabilities[index], *(None if each is None else each[index] for each in columns))
 

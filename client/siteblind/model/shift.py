@@ -32,7 +32,7 @@ class Shift:
     """This is the common share as a multiple of its threshold, or 0 if the slides are too few to tell."""
 
     @classmethod
-    def of(cls, site: str | None, signatures: Sequence[Signature]) -> "Shift":
+    def of(cls, site: str | None, signatures: Sequence[Signature]) -> Shift:
         if (count := len(signatures)) < FEWEST_SLIDES:
             return cls(site, count, 0)
         share = common_share(np.array([each.values for each in signatures])) or 0

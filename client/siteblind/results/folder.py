@@ -83,14 +83,14 @@ class ResultFolder:
             earlier = [each for each in self.results_of(SlideIds.of(header)) if has_same_region(each, header)]
             self._remove(each for each in earlier if each.status == Status.FAILED or not only_failures)
 
-    def to_pandas(self) -> "pd.DataFrame":
+    def to_pandas(self) -> pd.DataFrame:
         """Return a row for each slide, as `summary.csv` has."""
         import pandas as pd
 
         records = self.records()
         return pd.DataFrame(summary_rows(records, self._shifts(records), read_columns(self.path)))
 
-    def to_anndata(self) -> "anndata.AnnData":
+    def to_anndata(self) -> anndata.AnnData:
         """Return the embeddings of all scored tiles, with their scores and their slides' rows as observations."""
         from siteblind.results.annotated_data import annotated_tiles
 
@@ -188,5 +188,5 @@ def _read_record(path: Path) -> SlideRecord | None:
     try:
         # The file's name counts, so that a copy under another name is never taken for the original's files.
         return RECORD.validate_json(path.read_bytes()).model_copy(update={"name": path.stem})
-    except (FileNotFoundError, ValidationError):
+    except FileNotFoundError, ValidationError:
         return None

@@ -106,7 +106,7 @@ def stored_tiles(path: Path) -> int | None:
     try:
         with h5py.File(path, locking=False) as file:
             return min(len(file[name]) for name in ("features", "probabilities", "distance", "coords"))
-    except (OSError, KeyError):
+    except OSError, KeyError:
         return None
 
 
@@ -115,5 +115,5 @@ def stored_source_id(path: Path) -> str | None:
     try:
         with h5py.File(path, locking=False) as file:
             return str(file.attrs["source_id"])
-    except (OSError, KeyError):
+    except OSError, KeyError:
         return None

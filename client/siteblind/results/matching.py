@@ -19,7 +19,7 @@ class SlideIds(NamedTuple):
     mask: str | None = None
 
     @classmethod
-    def of(cls, header: RecordHeader) -> "SlideIds":
+    def of(cls, header: RecordHeader) -> SlideIds:
         ids = header.provenance
         return cls(header.name, ids.source_id, ids.content_id, ids.files_id, header.mask)
 

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 from importlib.metadata import version
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
@@ -144,4 +144,4 @@ class FailedRecord(_UnscoredRecord):
     geometry: None = None
 
 
-SlideRecord: TypeAlias = ScoredRecord | NoTissueRecord | FailedRecord
+SlideRecord = ScoredRecord | NoTissueRecord | FailedRecord  # `isinstance` would refuse a `type` alias.

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 
@@ -62,4 +61,4 @@ class UnscoredResult:
     pictures: None = None
 
 
-SlideResult: TypeAlias = ScoredResult | UnscoredResult
+SlideResult = ScoredResult | UnscoredResult  # `isinstance` would refuse a `type` alias.

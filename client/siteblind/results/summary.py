@@ -1,7 +1,7 @@
 """`summary.csv` and `index.html`, with a row for each slide, and `annotations.csv`, with one for each annotation."""
 
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import jinja2
 
@@ -16,11 +16,11 @@ from siteblind.results.previews import PREVIEW_FOLDER, PREVIEW_SUFFIXES
 from siteblind.results.record import Findings, SlideRecord
 
 COLUMNS_FILE = ".columns"
-Columns: TypeAlias = dict[str, dict[str, str]]
+type Columns = dict[str, dict[str, str]]
 """These are the cells of the user's own table, by the name of a result and then by column."""
-Shifts: TypeAlias = dict[tuple[str, str | None], Shift]
+type Shifts = dict[tuple[str, str | None], Shift]
 """These are the shifts that were noticed, by model id and site."""
-Row: TypeAlias = dict[str, object]
+type Row = dict[str, object]
 
 
 class StoredColumns(Document):

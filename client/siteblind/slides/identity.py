@@ -19,7 +19,7 @@ WHOLE_BYTES, END_BYTES, SAMPLES, SAMPLE_BYTES = 8 * 2**20, 2**18, 64, 2**14
 def slide_files(path: Path) -> list[Path]:
     try:
         return series_files(path) if path.is_dir() or is_dicom(path) else companion_files(path)
-    except (SlideError, OSError):
+    except SlideError, OSError:
         return [path]
 
 

@@ -108,7 +108,7 @@ def decoding(path: Path | None, error: type[SlideError] = SlideError) -> Iterato
     """Turn whatever a parser or codec raises on a damaged file into `error`."""
     try:
         yield
-    except (SiteblindError, MemoryError):
+    except SiteblindError, MemoryError:
         raise
     except Exception as fault:
         if isinstance(fault, OSError) and fault.errno in MACHINE_FAULTS:  # No damage: its tiles must not be dropped.

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 
@@ -21,7 +20,7 @@ MAX_TILE_PX = 200_000_000
 REDUCTIONS = (1, 2, 4, 8)
 WHITE = np.full((1, 1, 3), 255, np.uint8)
 
-Decoder: TypeAlias = Callable[[bytes, int], Pixels]
+type Decoder = Callable[[bytes, int], Pixels]
 """A decoder takes a stored tile's bytes and the factor by which to reduce it."""
 
 

@@ -32,7 +32,7 @@ class Recolour:
                 if self._stain == "macenko":
                     return np.ascontiguousarray(self._normaliser.normalize(tile, stains=False)[0])
                 return np.asarray(self._normaliser.normalize(tile))
-        except (FloatingPointError, IndexError, np.linalg.LinAlgError):
+        except FloatingPointError, IndexError, np.linalg.LinAlgError:
             return None
 
 

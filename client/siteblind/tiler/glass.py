@@ -41,7 +41,7 @@ def glass_colour(overview: Pixels) -> Floats:
             return glass
     if not has_white and is_pale.sum() < least:
         vivid = smooth[~is_pale & (smooth.min(axis=1) > LIT_CHANNEL) & (smooth.max(axis=1) > BRIGHT_CHANNEL)]
-        _require_no_coloured_ground(vivid, is_scanned.sum())
+        _require_no_coloured_ground(vivid, int(is_scanned.sum()))
     return np.full(3, 255.0 if has_white else min(240.0, top + 2.0 * SAME_GREY))
 
 

@@ -61,7 +61,7 @@ def lay_grid(slide: Slide, tiling: Tiling, tissue: Mask, is_region: bool = False
     row, column = np.nonzero(is_corner)
     coords = np.stack([column * width // 2, row * height // 2], axis=1).astype(np.int64)
     shares = _tile_sums(quarters)[row, column]
-    covered = min(1.0, float(shares.sum() / max(quarters.sum(), 1e-9)))
+    covered = min(1.0, float(shares.sum() / max(float(quarters.sum()), 1e-9)))
     return TileGrid(coords, shares, covered, width, height, tile_level(slide, tiling))
 
 
@@ -98,7 +98,7 @@ def _tile_sums(quarters: Floats | Mask) -> Floats:
 def _tile_pieces(quarters: Floats, is_corner: Mask, is_taken: Mask, least: float, least_piece: float) -> None:
     """Give each piece of tissue its tiles, the largest piece first. One that fills no tile gets its best."""
     _, labels, boxes, _ = cv2.connectedComponentsWithStats((quarters > TRACE_SHARE / 4).astype(np.uint8))
-    areas = np.bincount(labels.ravel(), quarters.ravel())
+    areas = np.bincount(labels.ravel().astype(np.intp), quarters.ravel())
     pieces = 1 + np.flatnonzero(areas[1:] >= min(least, least_piece))
     for piece in pieces[np.argsort(-areas[pieces], kind="stable")]:
         x, y, width, height = boxes[piece, :4]

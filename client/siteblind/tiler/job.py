@@ -99,7 +99,7 @@ class Geometry(Document):
         sums = np.zeros((len(cells), values.shape[1]), np.float32)
         for index in indices.reshape(side * side, -1):
             sums[index] += values
-        pixels = colour(sums / counts[:, None].astype(np.float32))
+        pixels = colour(np.divide(sums, counts[:, None], dtype=np.float32))
         picture = np.zeros((rows * columns, pixels.shape[1]), pixels.dtype)
         picture[cells] = pixels
         return picture.reshape(rows, columns, -1)[:-side, :-side]

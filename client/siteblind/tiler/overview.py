@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise, product
-from typing import TypeAlias
 
 import numpy as np
 
@@ -20,7 +19,7 @@ SMALLEST_BLOCK_PX = 128
 MOST_PIXELS = 2**32
 HOPELESS_SHARE = 0.25
 
-Block: TypeAlias = tuple[tuple[int, int], tuple[int, int]]
+type Block = tuple[tuple[int, int], tuple[int, int]]
 """A block is its top and bottom, then its left and right, in the overview's pixels."""
 
 

@@ -95,7 +95,8 @@ def tile_faults(
     is_tissue = is_stained & ~is_ink
     is_blurred = (_share(is_tissue & is_smooth) > MAX_SMOOTH_SHARE * _share(is_tissue)) & ~has_detail
     kinds = (is_tissue, is_ink, is_ink & ~is_smooth, is_shaded & ~is_ink)
-    return list(map(_fault, is_blurred | (blocks.sharpness < MIN_SHARPNESS), *map(_share, kinds)))
+    measures = zip(is_blurred | (blocks.sharpness < MIN_SHARPNESS), *map(_share, kinds), strict=True)
+    return [_fault(*each) for each in measures]
 
 
 def has_pen_colour(densities: Floats) -> Mask:
@@ -144,9 +145,9 @@ def _measure(tiles: Sequence[Pixels], count: int, glass: Floats) -> _Blocks:
         cv2.absdiff(own, soft, fine)
         # As a ratio of fine to coarse detail, sharpness is the same for pale tissue as for dark.
         sharpness.append(cv2.norm(fine, cv2.NORM_L1) / max(cv2.norm(soft, cv2.blur(own, (9, 9)), cv2.NORM_L1), 1))
-    fine, brightness = block_means(detail) / glass.mean(), (block_means(grey) / glass.mean()).clip(0.02, 1)
-    is_textured = fine > MIN_TEXTURE * brightness * (0.1 - np.log(brightness))
-    return _Blocks(density(block_means(small), glass), small, is_textured, fine > MIN_DETAIL, np.array(sharpness))
+    texture, brightness = block_means(detail) / glass.mean(), (block_means(grey) / glass.mean()).clip(0.02, 1)
+    is_textured = texture > MIN_TEXTURE * brightness * (0.1 - np.log(brightness))
+    return _Blocks(density(block_means(small), glass), small, is_textured, texture > MIN_DETAIL, np.array(sharpness))
 
 
 def _with_neighbours(blocks: Mask) -> Mask:

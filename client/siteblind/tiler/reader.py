@@ -45,7 +45,7 @@ class TileReader:
         if not are_chosen:
             self._background = find_background(overview, glass, centres, suspects, self._judge_one)
 
-    def on(self, slide: Slide) -> "TileReader":
+    def on(self, slide: Slide) -> TileReader:
         """Return the same reader for another opening of the slide."""
         twin = copy.copy(self)
         twin._slide = slide

@@ -68,7 +68,7 @@ def _grid(slide: Slide, job: TilingJob, tissue: Mask) -> TileGrid:
 
 def _read(
     reader: TileReader, grid: TileGrid, job: TilingJob, size: int, slots: Slots | None
-) -> Generator[tuple[Integers, JudgedTiles], None, None]:
+) -> Generator[tuple[Integers, JudgedTiles]]:
     """A sample is read in its own order, and a PACS's frames are fetched by rows, so each has one strip."""
 
     @contextmanager

@@ -29,7 +29,7 @@ class DiseaseSettings:
     slide_noise: float = 1.25
     dependence: float = 2.0
 
-    def suited_to(self, rows: Rows) -> "DiseaseSettings":
+    def suited_to(self, rows: Rows) -> DiseaseSettings:
         """Regularise less for tile labels, which say far more about a tile than its slide's label does."""
         if not rows.has_tile_labels:
             return self

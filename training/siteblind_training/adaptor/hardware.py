@@ -11,7 +11,7 @@ import joblib
 import torch
 
 from siteblind._util.concurrency import usable_cores
-from siteblind.types import Progress, Result
+from siteblind.types import Progress
 
 MOST_WORKERS = 8
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -37,7 +37,7 @@ def _cpu_has_bf16() -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-def run_all(jobs: Sequence[Callable[[], Result]], progress: Progress) -> Iterator[Result]:
+def run_all[Result](jobs: Sequence[Callable[[], Result]], progress: Progress) -> Iterator[Result]:
     """Run the jobs in a process for each core, and yield their results in order.
 
     Networks this small gain little from threads, and on one thread a result does not depend on the number of cores.
@@ -54,7 +54,7 @@ def run_all(jobs: Sequence[Callable[[], Result]], progress: Progress) -> Iterato
             yield result
 
 
-def _keeping_memory(job: Callable[[], Result]) -> Result:
+def _keeping_memory[Result](job: Callable[[], Result]) -> Result:
     """Have a worker keep what it frees. Otherwise the kernel clears new pages for the tensors of every step."""
     with suppress(AttributeError, TypeError):  # Only glibc has this.
         ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**25)

@@ -1,7 +1,6 @@
 """The methods that `train` offers."""
 
 from numbers import Integral
-from typing import TypeAlias
 
 from siteblind.errors import SiteblindError
 from siteblind_training.adaptor.blind import BlindSettings, fit_blind
@@ -10,7 +9,7 @@ from siteblind_training.adaptor.network import Fitted
 from siteblind_training.adaptor.paper import PaperSettings, fit_paper
 from siteblind_training.cohort.rows import Rows
 
-Settings: TypeAlias = BlindSettings | PaperSettings
+type Settings = BlindSettings | PaperSettings
 MOST_STEPS = 100_000
 
 

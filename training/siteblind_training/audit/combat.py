@@ -43,7 +43,7 @@ def _shift_and_scale(values: Floats) -> tuple[Floats, Floats]:
     if count < 2:
         return np.zeros_like(means), np.ones_like(means)
     variances = values.var(axis=0, ddof=1)
-    shape = 2 + variances.mean() ** 2 / max(variances.var(), TINY)
+    shape = 2 + variances.mean() ** 2 / max(float(variances.var()), TINY)
     rate = variances.mean() * (shape - 1)
     shift, variance, trust = means, variances, count * means.var()
     for _ in range(ITERATIONS):

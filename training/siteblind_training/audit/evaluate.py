@@ -71,7 +71,7 @@ def _audit(
     results: list[dict[Key, Any]] = [{} for _ in plans]
     for (index, key), result in zip(jobs, run_all(list(jobs.values()), progress), strict=True):
         results[index][key] = result
-    conclusions = list(map(Experiments.conclude, plans, results))
+    conclusions = [plan.conclude(found) for plan, found in zip(plans, results, strict=True)]
     report = Report(
         rows=rows,
         filtered=not sample.kept.all(),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from siteblind_training.audit.transfer import confounded_training, hospital_grou
 from siteblind_training.audit.verdict import on_profiles, verdict
 from siteblind_training.cohort.rows import Rows
 
-Key: TypeAlias = tuple[str, str, Hashable]
+type Key = tuple[str, str, Hashable]
 """A key holds the kind of experiment, its method, and its fold, hospital or λ."""
 PICTURED: tuple[Method, ...] = ("raw", "paper", "blind")
 

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -17,12 +16,12 @@ from siteblind_training.adaptor.network import mlp
 from siteblind_training.cohort.rows import Rows
 from siteblind_training.figures import macro_auc
 
-Probe: TypeAlias = Callable[[Floats, Integers, int, Floats], Floats]
+type Probe = Callable[[Floats, Integers, int, Floats], Floats]
 
 HIDDEN = (512, 256)
 EPOCHS = 12
 BATCH_SIZE = 128
-STRENGTHS = (1e-3, 1e-2, 1e-1, 1.0)
+PENALTIES = (1000.0, 100.0, 10.0, 1.0)
 
 
 def mlp_probe(train: Floats, target: Integers, count: int, test: Floats) -> Floats:
@@ -45,7 +44,7 @@ def mlp_probe(train: Floats, target: Integers, count: int, test: Floats) -> Floa
 
 
 def linear_probe(
-    train: Floats, target: Integers, count: int, test: Floats, c: float = 0.1, balanced: bool = False
+    train: Floats, target: Integers, count: int, test: Floats, penalty: float = 10.0, balanced: bool = False
 ) -> Floats:
     present, probabilities = np.unique(target), np.zeros((len(test), count))
     if len(present) == 1:
@@ -53,7 +52,7 @@ def linear_probe(
         return probabilities
     scaler = StandardScaler().fit(train)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model = LogisticRegression(C=c, max_iter=200, class_weight="balanced" if balanced else None).fit(
+        model = LogisticRegression(alpha=penalty, max_iter=200, class_weight="balanced" if balanced else None).fit(
             scaler.transform(train), target
         )
     probabilities[:, present] = model.predict_proba(scaler.transform(test))
@@ -63,14 +62,14 @@ def linear_probe(
 def tuned_disease_probe(train: Floats, rows: Rows, test: Floats) -> Floats:
     """Fit a logistic regression whose penalty is chosen on held-out training patients."""
 
-    def held_out_auc(c: float) -> float:
+    def held_out_auc(penalty: float) -> float:
         probabilities = np.zeros((len(rows), len(rows.classes)))
         for fold in rows.folds(3, seed=0):
-            probabilities[fold] = linear_probe(train[~fold], rows.label[~fold], len(rows.classes), train[fold], c)
+            probabilities[fold] = linear_probe(train[~fold], rows.label[~fold], len(rows.classes), train[fold], penalty)
         return float(np.nan_to_num(macro_auc(rows.label, probabilities)))
 
-    c = max(STRENGTHS, key=held_out_auc) if rows.patients > 1 else STRENGTHS[0]
-    return linear_probe(train, rows.label, len(rows.classes), test, c)
+    penalty = max(PENALTIES, key=held_out_auc) if rows.patients > 1 else PENALTIES[0]
+    return linear_probe(train, rows.label, len(rows.classes), test, penalty)
 
 
 def guess_sites(probe: Probe, train: Floats, train_rows: Rows, test: Floats, test_rows: Rows) -> tuple[Floats, Floats]:

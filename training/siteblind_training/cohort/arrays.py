@@ -39,7 +39,7 @@ def as_matrix(values: Any) -> Floats:
     try:
         matrix = np.asarray(values.values if isinstance(values, Features) else values)
         matrix = matrix if matrix.dtype.kind == "f" else matrix.astype(np.float32)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise TypeError(
             "The features must all be numbers; give ids, sites and labels as their own arguments."
         ) from None

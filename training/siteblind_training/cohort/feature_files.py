@@ -43,7 +43,10 @@ def gathered(folder: Path, table: Path, cohort: pd.DataFrame) -> Iterator[tuple[
             with open_matrix(file) as stored:
                 values[end - count : end] = stored[...]
         values.flush()
-        tiles, corners = cohort.loc[cohort.index.repeat(counts)], np.vstack(list(map(_corners, files.values(), counts)))
+        tiles, corners = (
+            cohort.loc[cohort.index.repeat(counts)],
+            np.vstack(list(map(_corners, files.values(), counts, strict=True))),
+        )
         yield tiles.assign(x=corners[:, 0], y=corners[:, 1]), values
 
 

@@ -52,7 +52,7 @@ class Rows:
     @property
     def bag(self) -> Integers:
         """Number each slide's tiles of one class as a bag, counting from 0."""
-        return np.unique(self.slide * (len(self.classes) + 1) + self.label, return_inverse=True)[1]
+        return np.asarray(np.unique(self.slide * (len(self.classes) + 1) + self.label, return_inverse=True)[1])
 
     @property
     def has_tile_labels(self) -> bool:

@@ -38,7 +38,7 @@ FAILED_FILE = "failed.csv"
 @dataclass(frozen=True)
 class Filter:
     extractor: Extractor
-    zero_shot: "ZeroShot"
+    zero_shot: ZeroShot
     threshold: float
 
     def of_slide(self, job: TilingJob, coords: Integers, label: str) -> Floats:

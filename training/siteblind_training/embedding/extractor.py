@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from siteblind.errors import DecoderError, SlideError
+from siteblind.errors import DecoderError, ServerCrashError, SlideError
 from siteblind.model.card import Tiling
 from siteblind.scoring.runner import Runner, RunOutputs, RunRequest
 from siteblind.tiler.job import PatchJob, TilingJob
@@ -30,7 +30,7 @@ class Extractor:
         """Return the sound patches' features in order, the others' faults by line, and whether they are not H&E."""
         try:
             found = self._run(PatchJob([(each.path, each.mpp) for each in patches], side, tiling.colour, tiling.stain))
-        except DecoderError as error:
+        except (DecoderError, ServerCrashError) as error:
             return (
                 np.empty(0),
                 {each.line: f"{error} The cause may be a neighbouring patch." for each in patches},

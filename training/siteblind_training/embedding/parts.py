@@ -24,7 +24,7 @@ class Part:
     is_other_stain: bool = False
 
     @classmethod
-    def of_faults(cls, faults: dict[int, str]) -> "Part":
+    def of_faults(cls, faults: dict[int, str]) -> Part:
         return cls(np.empty(0, np.int64), np.empty((0, 2), np.int64), np.empty(0), np.empty(0), faults)
 
 

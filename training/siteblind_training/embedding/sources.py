@@ -125,7 +125,7 @@ def _is_patch(path: Path) -> bool | None:
     try:
         with open_picture(path) as picture:
             return max(picture.size) <= LARGEST_PATCH_PX
-    except (SlideError, OSError):
+    except SlideError, OSError:
         return None if path.suffix.lower() in PICTURE_SUFFIXES else False
 
 

@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from siteblind.errors import ModelError
 
-Weights: TypeAlias = dict[str, Tensor]
+type Weights = dict[str, Tensor]
 
 
 def read_weights(path: Path) -> Weights:

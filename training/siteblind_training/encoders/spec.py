@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Literal
 
-Normalisation: TypeAlias = tuple[tuple[float, ...], tuple[float, ...]]
+type Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
 """These are the mean and spread of RGB, on a scale of 0 to 1."""
 
 IMAGENET: Normalisation = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))

@@ -61,7 +61,7 @@ def _key(name: str, weights_sha256: str, config_id: str | None) -> str:
     return short_digest(GRAPH_REVISION, name, weights_sha256, *filter(None, [config_id]))
 
 
-def _exported(encoder: "Encoder") -> ExportedBackbone:
+def _exported(encoder: Encoder) -> ExportedBackbone:
     key = _key(encoder.spec.name, encoder.weights_sha256, encoder.config_id)
     folder = cached_folder("backbones", key, partial(_export, encoder))
     if not (link := folder / contract.WEIGHTS_FOLDER).is_dir():  # It is new, or the weights have moved.
@@ -73,7 +73,7 @@ def _exported(encoder: "Encoder") -> ExportedBackbone:
     return ExportedBackbone(EncoderCard.model_validate(card.model_dump() | stated), folder / contract.GRAPH_FILE)
 
 
-def _export(encoder: "Encoder", folder: Path) -> None:
+def _export(encoder: Encoder, folder: Path) -> None:
     from siteblind_training.export.dinov2 import can_assemble, write_dinov2
 
     spec, graph = encoder.spec, folder / contract.GRAPH_FILE
@@ -93,7 +93,7 @@ def _export(encoder: "Encoder", folder: Path) -> None:
     (folder / CARD_FILE).write_text(card.to_json(), encoding="utf-8")
 
 
-def _export_from_pytorch(encoder: "Encoder", graph: Path) -> int:
+def _export_from_pytorch(encoder: Encoder, graph: Path) -> int:
     """Write the graph, and return the width of its features."""
     import torch
 

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 
 import onnx_ir as ir
+import onnxscript  # noqa: F401  # torch would miss it only when it exports, after the training.
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn

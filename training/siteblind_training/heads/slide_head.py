@@ -27,7 +27,7 @@ class Question:
     sensitivity: float | None
 
     @classmethod
-    def of(cls, rows: Rows, cohort: pd.DataFrame, positive: str | None, sensitivity: float | None) -> "Question":
+    def of(cls, rows: Rows, cohort: pd.DataFrame, positive: str | None, sensitivity: float | None) -> Question:
         names = [plain_name(name) for name in rows.classes]
         if positive is not None and plain_name(positive) not in names:
             raise CohortError(f"`positive=` must be one of the labels ({', '.join(rows.classes[:20]) or 'none'}).")

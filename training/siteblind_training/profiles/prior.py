@@ -83,7 +83,7 @@ def fit_prior(
     whitening = _whitening(between_sites, between_patients, within) / _new_patients_length(values, patient, site_of)
     prior = Prior(*maps, between_sites, between_patients, within, axes, whitening, shares, class_means, np.empty(0))
     offsets = group_means(means - mixes @ class_means, site_of)
-    effects = np.stack([prior.site_effect(offset, size) for offset, size in zip(offsets, sizes, strict=True)])
+    effects = np.stack([prior.site_effect(offset, int(size)) for offset, size in zip(offsets, sizes, strict=True)])
     embedded = values @ axes - (effects @ axes)[site]
     moments = [(embedded.T * weights) @ embedded / max(weights.sum(), 1) for weights in classes.T]
     return replace(prior, class_moments=np.stack(moments))

@@ -88,7 +88,7 @@ class _Target:
     threshold: float | None
 
     @classmethod
-    def of(cls, card: ModelCard) -> "_Target":
+    def of(cls, card: ModelCard) -> _Target:
         """Of two classes without a positive one, the second counts as positive, as in scikit-learn."""
         positive = card.classes.index(card.positive) if card.positive else 1 if len(card.classes) == 2 else None
         return cls(card, positive, card.operating_point.threshold if card.operating_point else None)

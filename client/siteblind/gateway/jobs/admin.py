@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from datetime import UTC, date, datetime
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from siteblind._util.tables import write_csv
 from siteblind.errors import SiteblindError
@@ -25,7 +25,7 @@ COLUMNS = (
 )
 
 
-Row: TypeAlias = dict[str, object]
+type Row = dict[str, object]
 
 
 def list_jobs(folder: Path, status: str | None = None, model: str | None = None) -> Iterator[Row]:

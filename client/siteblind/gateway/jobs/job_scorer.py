@@ -103,7 +103,7 @@ class JobScorer:
         try:
             if not fault:
                 return retried(score)
-        except (NonFiniteError, StainError):  # Neither is a fault of the slide, as the PACS would be told.
+        except NonFiniteError, StainError:  # Neither is a fault of the slide, as the PACS would be told.
             raise
         except ScaleError as error:  # A PACS's user has no command line for the remedy.
             fault = f"{error.cause}."

@@ -66,5 +66,5 @@ def open_levels(headers: list[Any]) -> tuple[int, ...]:
 def _is_whole(parts: list[Any], is_overdue: bool) -> bool:
     try:
         return is_complete(parts) and (is_overdue or not is_open_ended(parts))
-    except (AttributeError, TypeError, ValueError, ZeroDivisionError):
+    except AttributeError, TypeError, ValueError, ZeroDivisionError:
         return False

@@ -11,7 +11,6 @@ from sqlalchemy.exc import OperationalError
 
 from siteblind import metrics
 from siteblind.errors import DecoderError, OutageError, PacsError, ServerError, SiteblindError
-from siteblind.types import Result
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +40,7 @@ class Retrier:
     note: Callable[[str], None] = lambda cause: None
     """This is called with the cause of each failed try."""
 
-    def __call__(self, attempt: Callable[[], Result]) -> Result:
+    def __call__[Result](self, attempt: Callable[[], Result]) -> Result:
         faults = 0
 
         def goes_on(error: BaseException) -> bool:

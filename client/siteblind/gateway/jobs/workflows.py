@@ -19,12 +19,11 @@ from siteblind.gateway.jobs.state import State
 from siteblind.gateway.reports.commitment import Commitments
 from siteblind.gateway.reports.delivery import deliver
 from siteblind.scoring.runner import SLIDES_PER_MACHINE
-from siteblind.types import Result
 
 log = logging.getLogger(__name__)
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
-Answerer = Callable[[str, str | None, str, bool], str]
+type Answerer = Callable[[str, str | None, str, bool], str]
 POLL_S = 0.5
 REPORT_LAST = ("picture", "heatmap", "report")
 
@@ -127,7 +126,7 @@ def _define_questions(answer: Answerer, model_ids: Callable[[], dict[str, str | 
         return _step("describe", "models", model_ids)
 
 
-def _step(job: str, name: str, work: Callable[[], Result]) -> Result:
+def _step[Result](job: str, name: str, work: Callable[[], Result]) -> Result:
     def with_safe_errors() -> Result:
         try:
             return work()

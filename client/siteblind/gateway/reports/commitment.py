@@ -78,7 +78,7 @@ class Commitments:
                     os.utime(path)
                 if due:
                     self.request(name, due[:AT_ONCE])
-            except (FileNotFoundError, PacsOutageError):  # An answer has just come, or the next round will do.
+            except FileNotFoundError, PacsOutageError:  # An answer has just come, or the next round will do.
                 continue
             except PacsError as error:
                 log.warning("%s: %s", name, error)

@@ -4,7 +4,7 @@ import copy
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
-from typing import Any, TypeVar
+from typing import Any
 
 import highdicom as hd
 from pydicom.sr.coding import Code
@@ -15,8 +15,6 @@ from siteblind.gateway.reports.text import UTF_8, choose_character_set, line
 from siteblind.model.card import ModelIdentity
 from siteblind.results.record import SlideRecord
 from siteblind.status import JobState, Status
-
-Sop = TypeVar("Sop", bound=hd.SOPClass)
 
 SCHEME = "99SITEBLIND"
 KINDS = ("report", "heatmap", "picture")
@@ -73,7 +71,7 @@ class ReportContext:
             "specific_character_set": UTF_8,
         }
 
-    def finished(self, dataset: Sop, kind: str) -> Sop:
+    def finished[Sop: hd.SOPClass](self, dataset: Sop, kind: str) -> Sop:
         """Add the patient's details as the slide has them, and the model's notice."""
         dataset.copy_patient_and_study_information(copy.deepcopy(self.header))
         status = "" if self.status == Status.SCORED else f", {self.status.replace('_', ' ')}"

@@ -25,7 +25,7 @@ class SentReport(ReportId):
     replaces: ReportId | None = None
 
     @classmethod
-    def of(cls, study: str, key: str, content: str | None = None, replaces: ReportId | None = None) -> "SentReport":
+    def of(cls, study: str, key: str, content: str | None = None, replaces: ReportId | None = None) -> SentReport:
         series, instance = derived_uid(f"{key}|report series"), derived_uid(f"{key}|report")
         return cls(study=study, series=series, instance=instance, key=key, content=content, replaces=replaces)
 

@@ -64,5 +64,5 @@ def _placed(header: Any, left: int, top: int, right: int, bottom: int) -> Floats
     points = np.array([[left, top], [right, top], [right, bottom], [left, bottom], [left, top]])
     try:
         return in_millimetres(header, points) if header.FrameOfReferenceUID else None
-    except (AttributeError, IndexError, TypeError, ValueError):
+    except AttributeError, IndexError, TypeError, ValueError:
         return None

@@ -1,7 +1,7 @@
 """Where each frame of a DICOM level lies, however the level is split into instances."""
 
 from collections.abc import Iterable
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from siteblind.errors import SlideError
 from siteblind.slides.dicom import headers
 
 FRAME = np.dtype([("y", "i8"), ("x", "i8"), ("z", "f8"), ("part", "i4"), ("index", "i4")])
-FrameTable: TypeAlias = NDArray[Any]
+type FrameTable = NDArray[Any]
 """Each row has a frame's corner in pixels, its height in µm, the number of its instance and its index in that."""
 MOST_FRAMES = 20_000_000
 

@@ -27,7 +27,7 @@ def scale_of(header: Any) -> Scale | None:
     try:
         y, x = header.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0].PixelSpacing
         scale = Scale(1000 * float(x), 1000 * float(y))
-    except (AttributeError, IndexError, TypeError, ValueError):
+    except AttributeError, IndexError, TypeError, ValueError:
         return None
     return scale if all(scale) else None
 

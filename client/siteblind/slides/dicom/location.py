@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from siteblind.slides.dicom.web_client import DicomWeb
@@ -26,10 +26,10 @@ class Scratch:
 class WebSeries:
     uid: str
     study: str
-    pacs: "DicomWeb"
+    pacs: DicomWeb
     headers: tuple[Any, ...] = field(repr=False)
     """These are the headers of the VOLUME images to read."""
     scratch: Scratch | None = None
 
 
-Location: TypeAlias = Path | ReceivedSeries | WebSeries
+Location = Path | ReceivedSeries | WebSeries  # `isinstance` would refuse a `type` alias.

@@ -80,5 +80,5 @@ def _origin(header: Any) -> tuple[float, float] | None:
     try:
         origin = header.TotalPixelMatrixOriginSequence[0]
         return float(origin.XOffsetInSlideCoordinateSystem), float(origin.YOffsetInSlideCoordinateSystem)
-    except (AttributeError, IndexError, TypeError, ValueError):
+    except AttributeError, IndexError, TypeError, ValueError:
         return None

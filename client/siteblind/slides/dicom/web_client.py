@@ -80,7 +80,7 @@ class DicomWeb:
             url = f"{self.client.base_url}/studies/{path}"
             return bytes(self.client.retrieve_bulkdata(url, ("application/octet-stream",))[0])
 
-    def instance(self, study: str, series: str, instance: str) -> Generator[bytes, None, None]:
+    def instance(self, study: str, series: str, instance: str) -> Generator[bytes]:
         """Yield, in pieces, a multipart reply that holds the instance's file."""
         url = self._instance_url(study, series, instance)
         headers = {"Accept": INSTANCE_AS_STORED, "Accept-Encoding": "identity"}  # Or Orthanc would gzip all the JPEG.

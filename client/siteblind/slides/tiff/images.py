@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
@@ -17,7 +17,7 @@ from siteblind.slides.tiff.metadata import aperio_number, tiff_metadata
 ASSOCIATED = re.compile(r"^(label|macro|overview|thumbnail|map)( image)?$", re.IGNORECASE)
 MOST_IMAGES = 500
 
-Plane: TypeAlias = list[Any]
+type Plane = list[Any]
 """A plane is one page in colour, or a page each for red, green and blue."""
 
 

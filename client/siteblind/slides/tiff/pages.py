@@ -32,7 +32,7 @@ def stored_level(pages: list[Any], files: list[int]) -> StoredLevel:
     are_channels = layout.photometric == PHOTOMETRIC.MINISBLACK and layout.samplesperpixel * len(pages) == 3
     if not (is_rgb or are_channels) or layout.dtype not in (np.uint8, np.uint16) or layout.imagedepth > 1:
         raise SlideError(NOT_BRIGHTFIELD)
-    channels = list(map(_samples, pages, files))
+    channels = [_samples(page, file) for page, file in zip(pages, files, strict=True)]
     require_sane_tiles(channels)
     if channels[0].can_reduce:
         return channels[0]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeAlias
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from siteblind.types import Mask
 
 OVERVIEW_MPP, LABEL_PX = 3.9, 4096
 
-Opener: TypeAlias = Callable[[Plane], StoredLevel]
+type Opener = Callable[[Plane], StoredLevel]
 
 
 def find_scenes(images: list[TiffImage], is_ome: bool, opened: Opener) -> list[TiffImage]:
