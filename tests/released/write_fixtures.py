@@ -67,7 +67,7 @@ def write_model(out, work):
 
 
 def write_gateway_state(out, work, triton):
-    """Series 1.2.1 to 1.2.7 end as delivered and then corrected, failed, undelivered, three being scored, and queued."""
+    """Series 1.2.1 to 1.2.7 end as delivered and corrected, failed, undelivered, three being scored, and queued."""
 
     def send(series, mpp=MPP, **changes):
         files = write_dicom(work / series, strip(int(series[-1])), "jpeg", (mpp, mpp), series)
