@@ -6,7 +6,10 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from siteblind.cli._terminal import with_flags
+from tests.support.cohorts import feature_cohort, save_cohort
 from tests.support.programs import ROOT, commands, options_of
 
 HOST = """
@@ -48,6 +51,15 @@ def test_no_module_changes_the_hosts_metrics_warnings_or_logging():
     assert after == before
     assert "host_created" in after["metrics"]
     assert telemetry == ["1", None]
+
+
+@pytest.mark.parametrize("command", ["train", "evaluate"])
+@pytest.mark.parametrize("library", ["matplotlib", "onnxscript"])
+def test_a_missing_library_is_named_before_the_work_begins(command, library, tmp_path):
+    program = f"import sys; sys.modules['{library}'] = None; from siteblind.cli.app import main; main()"
+    endless = [*save_cohort(tmp_path, *feature_cohort()), "--steps", "100000", "--out", tmp_path / "out"]
+    ended = subprocess.run([sys.executable, "-c", program, command, *endless], capture_output=True, timeout=120)
+    assert f"error: This needs {library}" in ended.stderr.decode()
 
 
 def test_library_messages_name_no_flag_and_each_setting_that_they_name_is_an_option():

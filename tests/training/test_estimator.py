@@ -97,7 +97,7 @@ def test_figures_of_several_classes_agree_with_scikit_learn_and_intervals_count_
     assert once.sensitivity.value == pytest.approx(metrics.balanced_accuracy_score(label, scores.argmax(1)), abs=1e-6)
     assert once.brier.value == pytest.approx(metrics.brier_score_loss(label, scores), abs=1e-6)
     assert tenfold.auc.interval == once.auc.interval
-    true, stated = calibration_curve(label == 0, scores[:, 0], n_bins=10)
+    true, stated = calibration_curve(label == 0, scores[:, 0], n_bins=10, strategy="uniform")
     counts = np.unique(np.ceil(10 * scores[:, 0]), return_counts=True)[1]
     error = figures_of(cases_of(label, scores, np.r_[:90], 0, None)).calibration_error
     assert error.value == pytest.approx(np.average(abs(true - stated), weights=counts), abs=1e-6)

@@ -94,6 +94,7 @@ class SiteBlind(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: igno
     ) -> Self:  # fmt: skip
         """Train on features of at least two hospitals. Labels are optional, and None or NaN means unknown."""
         from siteblind_training.adaptor.methods import choose_settings
+        from siteblind_training.profiles import picture  # noqa: F401  `save` needs it, so its lack must show now.
         from siteblind_training.train import ModelDescription, train_model
 
         settings = choose_settings(self.method, self.width, self.steps, self.seed)

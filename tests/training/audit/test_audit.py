@@ -15,6 +15,7 @@ from siteblind_training.audit.compared_methods import run_method
 from siteblind_training.audit.cross_validation import FOLDS, summarise
 from siteblind_training.audit.experiments import Experiments
 from siteblind_training.audit.findings import Figure
+from siteblind_training.audit.leace import Leace
 from siteblind_training.audit.probes import linear_probe
 from siteblind_training.audit.transfer import confounded_training
 from siteblind_training.audit.verdict import verdict
@@ -69,6 +70,15 @@ def test_the_baselines_remove_a_linear_shift_and_keep_the_disease(method):
     outcome = run_method(method, train, test, QUICK)
     assert figures.macro_auc(test.site, linear_probe(outcome.seen, train.site, 3, outcome.unseen)) < 0.6
     assert figures.macro_auc(test.label, outcome.probabilities) > 0.95
+
+
+@pytest.mark.parametrize("width", [24, 400])
+def test_leace_gives_every_site_one_mean_and_changes_only_the_sites_directions(width):
+    cohort, features = feature_cohort(patients=10, tiles=5, width=width)
+    erased = Leace(features.astype(float), pd.get_dummies(cohort.site).to_numpy(float)).apply(features)
+    means = pd.DataFrame(erased).groupby(cohort.site).mean()
+    np.testing.assert_allclose(means, np.tile(features.mean(axis=0), (3, 1)), atol=1e-4)
+    assert np.linalg.matrix_rank(erased - features, tol=1e-2) == 2
 
 
 def test_confounded_training_hurts_raw_features_and_not_erased_ones():
