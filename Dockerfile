@@ -27,7 +27,7 @@ ENV SITEBLIND_NEEDS_GPU=1
 RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*
 RUN --mount=from=source,target=/source --mount=from=tools,source=/usr/local/bin/uv,target=/usr/local/bin/uv \
     UV_PYTHON_INSTALL_DIR=/opt/python uv --directory /source venv --no-cache --managed-python /opt/siteblind \
-    && uv --directory /source pip install --python /opt/siteblind --no-cache --compile-bytecode '.[gpu]' \
+    && uv --directory /source pip install --python /opt/siteblind --no-cache '.[gpu]' \
     && SITEBLIND_CACHE=/tmp/cache siteblind install-triton /opt/tritonserver && rm -r /tmp/cache \
     && install -d -o 1000 -g 1000 /cache /models /state
 USER 1000:1000
@@ -43,7 +43,7 @@ FROM python:3.14-slim-trixie AS cpu
 ENV SITEBLIND_TRITON=/opt/tritonserver SITEBLIND_CACHE=/cache SITEBLIND_STATE=/state
 COPY --from=tools /opt/tritonserver /opt/tritonserver
 RUN --mount=from=source,target=/source --mount=from=tools,source=/usr/local/bin/uv,target=/usr/local/bin/uv \
-    uv --directory /source pip install --system --no-cache --compile-bytecode '.[serve,gateway]' \
+    uv --directory /source pip install --system --no-cache '.[serve,gateway]' \
     && useradd --uid 1000 --no-create-home siteblind \
     && install -d -o 1000 -g 1000 /cache /models /state
 WORKDIR /cache
@@ -55,7 +55,7 @@ CMD ["serve", "/models"]
 
 FROM cpu AS full
 RUN --mount=from=source,target=/source --mount=from=tools,source=/usr/local/bin/uv,target=/usr/local/bin/uv \
-    uv --directory /source pip install --system --no-cache --compile-bytecode '.[all]'
+    uv --directory /source pip install --system --no-cache '.[all]'
 USER 1000:1000
 ENV HOME=/cache
 

@@ -5,6 +5,8 @@ DEMO_SLIDE := .demo/CMU-1-Small-Region.svs
 PEER := .benchmark/lazyslide
 GPU_PYTHON ?= $(BIN)/python
 SLIDES ?= $(DEMO_SLIDE)
+# The tests start hundreds of processes, which would each compile our source.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test benchmark endurance gpu gpu-test gpu-benchmark
 
