@@ -9,7 +9,7 @@ import pytest
 from siteblind_training import export_repository
 from siteblind_training.model_folder import STARTER
 from tests.support.dicom import write_dicom
-from tests.support.programs import ROOT, contacted, need_program
+from tests.support.programs import ROOT, contacted, need_program, run
 from tests.support.services import Gateway, Orthanc, Triton, storescu
 from tests.support.slides import tissue
 
@@ -56,18 +56,29 @@ def test_the_serve_extra_scores_from_an_empty_cache_and_names_the_extra_for_trai
 
 
 def test_the_slim_install_serves_a_pacs_and_contacts_nothing_but_loopback(offline_install, tmp_path):
-    """What the slim image holds and runs, with an empty home and cache."""
+    """What the slim image holds and runs, with an empty home and cache, and no compiler."""
     need_program("strace")
     program = offline_install("siteblind[serve,gateway]")
     export_repository(STARTER, tmp_path / "models")
-    clean = {"PATH": os.defpath, "HOME": str(tmp_path / "home")}
+    run("install-triton", tmp_path / "triton")
+    clean = {"PATH": "/nowhere", "HOME": str(tmp_path / "home"), "SITEBLIND_TRITON": str(tmp_path / "triton")}
     with Orthanc(tmp_path) as orthanc:
         triton = Triton(tmp_path / "models", tmp_path, engine="openvino-fp32")
         links = ["--dicom-port", orthanc.gateway_port, "--send-to", orthanc.peer, "--server", triton.address]
         gateway, trace = Gateway(tmp_path, {}, *links), tmp_path / "trace"
         for service in (triton, gateway):
             # As a daemon, strace leaves the program our own child.
-            watch = ["strace", "-D", "-f", "--seccomp-bpf", "-e", "trace=connect,sendto", "-A", "-o", trace]
+            watch = [
+                shutil.which("strace"),
+                "-D",
+                "-f",
+                "--seccomp-bpf",
+                "-e",
+                "trace=connect,sendto",
+                "-A",
+                "-o",
+                trace,
+            ]
             service.command[:1], service.options = [*watch, program], {"env": clean}
         with triton, gateway:
             storescu(orthanc.gateway_port, write_dicom(tmp_path, tissue(2, 1)))
