@@ -117,8 +117,9 @@ def test_a_model_with_profiles_debiases_validates_and_takes_a_hospital_as_before
 
 
 def test_the_tiles_of_stored_results_open_as_anndata(stored):
+    tiles = ResultFolder(stored / "results").to_anndata()
     with h5py.File(stored / "results/scored.h5") as file:
-        assert np.array_equal(ResultFolder(stored / "results").to_anndata().X, file["features"])
+        assert np.array_equal(tiles.X, file["features"])
 
 
 def test_a_stored_correction_keeps_its_lineage(tmp_path):

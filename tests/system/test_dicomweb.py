@@ -24,8 +24,8 @@ from siteblind.gateway.reports.objects import result_objects
 from siteblind.model.card import Tiling
 from siteblind.slides.dicom.location import Scratch, WebSeries
 from siteblind.slides.dicom.web_client import DicomWeb
+from siteblind.slides.resampling import resample
 from siteblind.slides.slide import open_slide
-from siteblind.slides.source import resample
 from tests.support.dicom import CODECS, SRGB, errors_in, write_dicom
 from tests.support.results import made_up_result
 from tests.support.services import LOGIN, Orthanc

@@ -15,7 +15,7 @@ from pydicom import uid
 from pynetdicom import AE, build_context
 
 from siteblind import Scorer
-from siteblind.slides.source import resample
+from siteblind.slides.resampling import resample
 from tests.support.dicom import PATIENT, content, corrected, current, specimen, write_dicom
 from tests.support.idle_model import idle_repository
 from tests.support.programs import ROOT, free_port, need_program, run, wait_until

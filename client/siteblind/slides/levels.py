@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from siteblind.slides.source import Box, DamageError, resample
+from siteblind.slides.resampling import resample
+from siteblind.slides.source import Box, DamageError
 from siteblind.slides.stored_tiles import Pyramid, StoredLevel
 from siteblind.types import Mask, Pixels
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from siteblind.errors import ScaleError
 from siteblind.slides.dicom.location import Location
 from siteblind.slides.formats import open_source
-from siteblind.slides.source import Box, FetchingSource, Scale, SlideSource, resample
+from siteblind.slides.resampling import resample
+from siteblind.slides.source import Box, FetchingSource, Scale, SlideSource
 from siteblind.types import Pixels
 
 FINEST_MPP, COARSEST_MPP = 0.04, 50.0

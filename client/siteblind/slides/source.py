@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, Protocol, runtime_checkable
 
-import cv2
 import numpy as np
 from PIL import Image
 
@@ -74,17 +73,6 @@ class SlideSource(Protocol):
 class FetchingSource(Protocol):
     def expect(self, level: int, boxes: Iterable[Box]) -> None:
         """Announce the boxes in the order of reading, so that a source on a network can fetch many frames at once."""
-
-
-def resample(pixels: Pixels, size: tuple[int, int]) -> Pixels:
-    """Resample by area. Training and serving must both use this, because another filter moves the embeddings."""
-    # On x86, IPP computes the same mean two to three times as fast, and only rounds halves otherwise.
-    earlier = cv2.ipp.useIPP_NotExact()  # Each thread has its own setting.
-    cv2.ipp.setUseIPP_NotExact(True)
-    try:
-        return np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), dtype=np.uint8)
-    finally:
-        cv2.ipp.setUseIPP_NotExact(earlier)
 
 
 def on_white(image: Image.Image) -> Pixels:

@@ -9,7 +9,7 @@ import numpy as np
 from siteblind._util.concurrency import map_in_threads
 from siteblind.errors import SlideError
 from siteblind.slides.image_source import ImageSource
-from siteblind.slides.source import resample
+from siteblind.slides.resampling import resample
 from siteblind.tiler.colour import Recolour
 from siteblind.tiler.job import Batching, PatchJob, TileBatch
 from siteblind.tiler.stain import count_hues, hue_samples

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from siteblind.slides.source import resample
+from siteblind.slides.resampling import resample
 from siteblind.tiler.glass import density
 from siteblind.tiler.quality import PEN_DENSITY, Background, Fault, has_pen_colour
 from siteblind.types import Floats, Integers, Mask, Pixels

@@ -12,7 +12,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from siteblind.slides.source import resample
+from siteblind.slides.resampling import resample
 from siteblind.tiler.glass import density
 from siteblind.types import Floats, Mask, Pixels
 

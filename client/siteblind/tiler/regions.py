@@ -9,7 +9,7 @@ from PIL import Image
 from siteblind.errors import SlideError
 from siteblind.slides.image_source import open_picture
 from siteblind.slides.masks import GEOJSON_SUFFIXES
-from siteblind.slides.source import resample
+from siteblind.slides.resampling import resample
 from siteblind.tiler.annotations import read_annotations
 from siteblind.types import Mask
 

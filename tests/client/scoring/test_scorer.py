@@ -15,7 +15,7 @@ from PIL import Image
 from tritonclient.grpc import InferenceServerClient
 
 from siteblind import Scorer, SlideError
-from siteblind.slides.source import resample
+from siteblind.slides.resampling import resample
 from siteblind.triton import connection, version
 from siteblind_deploy import local_triton
 from siteblind_deploy.engines.synthetic_tiles import synthetic_tiles

@@ -15,8 +15,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from siteblind.slides.codecs.jpeg2000 import decode_jpeg2000
+from siteblind.slides.resampling import resample
 from siteblind.slides.slide import open_slide
-from siteblind.slides.source import Box, DamageError, decoding, resample
+from siteblind.slides.source import Box, DamageError, decoding
 from tests.support.programs import ROOT, need_program
 from tests.support.slides import APERIO_JPEG2000, tissue, ycbcr
 

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from siteblind import SlideError
 from siteblind.errors import SeveralScenesError
 from siteblind.slides.discovery import find_slides
+from siteblind.slides.resampling import resample
 from siteblind.slides.slide import open_slide
-from siteblind.slides.source import Box, on_white, resample
+from siteblind.slides.source import Box, on_white
 from tests.support.slides import on_glass, read_whole, tiled, tissue
 
 PIXELS, OTHER = on_glass(tissue(2, 2), 128), on_glass(tissue(2, 2, seed=1), 128)[::-1] // 2 + 100

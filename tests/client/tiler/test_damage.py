@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 
 from siteblind import SlideError
 from siteblind.model.card import Tiling
+from siteblind.slides.resampling import resample
 from siteblind.slides.slide import open_slide
-from siteblind.slides.source import Box, resample
+from siteblind.slides.source import Box
 from siteblind.tiler import pool
 from siteblind.tiler.job import Batching, TilingJob
 from siteblind.tiler.tiles import tile_slide

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from siteblind import SlideError
 from siteblind._util.concurrency import in_order
 from siteblind.model.card import Tiling
+from siteblind.slides.resampling import resample
 from siteblind.slides.slide import Slide
-from siteblind.slides.source import Box, Level, Scale, resample
+from siteblind.slides.source import Box, Level, Scale
 from siteblind.tiler.grid import lay_grid, require_detail
 from siteblind.tiler.overview import read_overview
 from tests.support.slides import GLASS, tiled, tissue, write_svs
@@ -121,4 +122,8 @@ def test_resampling_is_the_mean_of_each_area_to_within_rounding(sides):
     pixels = np.random.default_rng(0).integers(256, size=(rows, columns + 5, 3), dtype=np.uint8)[:, :columns]
     exact = area_weights(rows, height) @ pixels.transpose(2, 0, 1) @ area_weights(columns, width).T
     assert np.abs(resample(pixels, (width, height)) - exact.transpose(1, 2, 0)).max() < 0.8
-    assert not cv2.ipp.useIPP_NotExact()
+
+
+def test_resampling_rounds_halves_to_even():
+    pixels = np.array([[0, 1, 1, 2, 2, 3]] * 2, np.uint8)
+    assert resample(pixels, (3, 1)).tolist() == [[0, 2, 2]]

@@ -6,7 +6,7 @@ import pytest
 
 from siteblind import SlideError
 from siteblind.errors import FilteredError
-from siteblind.slides.source import resample
+from siteblind.slides.resampling import resample
 from tests.support.slides import GLASS, STARTER_MPP, glass, on_glass, read_whole, share_scored, tiled, write_svs, ycbcr
 
 SIX = {(x, y) for x in (256, 512) for y in (256, 512, 768)}

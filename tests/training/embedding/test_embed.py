@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 from siteblind.errors import CohortError
-from siteblind.slides.source import resample
+from siteblind.slides.resampling import resample
 from siteblind_deploy import local_triton
 from siteblind_deploy.engines.synthetic_tiles import synthetic_tiles
 from siteblind_training.cohort.features import open_features

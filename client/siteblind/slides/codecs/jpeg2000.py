@@ -12,7 +12,8 @@ import cv2
 import imagecodecs
 import numpy as np
 
-from siteblind.slides.source import DamageError, resample
+from siteblind.slides.resampling import resample
+from siteblind.slides.source import DamageError
 from siteblind.slides.stored_tiles import require_sane_size
 from siteblind.types import Pixels
 

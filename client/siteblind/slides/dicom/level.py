@@ -13,7 +13,7 @@ from siteblind.slides.codecs.jpeg import decode_jpeg
 from siteblind.slides.codecs.jpeg2000 import decode_jpeg2000
 from siteblind.slides.dicom.frame_table import Frames, FrameTable
 from siteblind.slides.dicom.headers import size_of
-from siteblind.slides.source import resample
+from siteblind.slides.resampling import resample
 from siteblind.slides.stored_tiles import Decoder, StoredLevel
 from siteblind.types import Pixels
 
