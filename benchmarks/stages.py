@@ -32,10 +32,12 @@ from siteblind.triton.connection import Connection
 from siteblind_deploy import local_triton
 from siteblind_deploy.server.owner import OwnedTriton
 from siteblind_training import cached_repository
+from tests.support.faults import engine_faults
 from tests.support.idle_model import idle_repository, idle_triton
 from tests.support.programs import PROGRAM, ROOT
 
 SIZE = (224, 224)
+BATCH = np.random.default_rng(0).integers(256, size=(32, *SIZE, 3), dtype=np.uint8)
 
 
 def best_seconds(work: Callable[[], object], clock: Callable[[], float] = time.perf_counter, rounds: int = 3) -> float:
@@ -82,17 +84,23 @@ def _reader_speeds(path: Path, step: int, count: int) -> list[float]:
 
 def transport(address: str) -> None:
     print("\nFrom decoded tiles to an engine that does nothing, tiles/s")
-    tiles = np.random.default_rng(0).integers(256, size=(32, *SIZE, 3), dtype=np.uint8)
     for name, folder in (("shared memory", shared_memory.FOLDER), ("gRPC alone", Path(os.devnull))):
-        with mock.patch.object(shared_memory, "FOLDER", folder), closing(Connection(address)) as connection:
-            seconds = best_seconds(
-                lambda c=connection: list(
-                    c.stream(
-                        contract.ENSEMBLE, repeat(tiles, 100), [contract.EMBEDDING, contract.PROBABILITIES], site=0
-                    )
-                )
-            )
-        print(f"  {name:14} {100 * len(tiles) / seconds:6.0f}")
+        with mock.patch.object(shared_memory, "FOLDER", folder):
+            print(f"  {name:14} {batches_per_second(address) * len(BATCH):6.0f}")
+
+
+def sleeping_engine(repository: Path) -> None:
+    """An engine that sleeps stands for a GPU: whatever is missing from 100 batches/s is time that it would idle."""
+    with engine_faults({"sleep": BATCH[0]}), idle_triton(repository) as triton:
+        print(f"\nWith an engine that sleeps 10 ms for each batch: {batches_per_second(triton.address):.1f} batches/s")
+
+
+def batches_per_second(address: str, count: int = 100) -> float:
+    outputs = [contract.EMBEDDING, contract.PROBABILITIES]
+    with closing(Connection(address)) as connection:
+        return count / best_seconds(
+            lambda: list(connection.stream(contract.ENSEMBLE, repeat(BATCH, count), outputs, site=0))
+        )
 
 
 def scaling(address: str) -> None:
@@ -161,6 +169,7 @@ def main() -> None:
     reader()
     with tempfile.TemporaryDirectory() as folder, idle_triton(idle_repository(Path(folder))) as triton:
         transport(triton.address)
+        sleeping_engine(Path(folder))
         scaling(triton.address)
     cost("the starter's 199 µm")
     cost("256 px at 0.5 µm", tiling=Tiling(mpp=0.5, tile_px=256))
