@@ -18,10 +18,10 @@ PLAN_FILE = "model.plan"
 
 
 def build_plan(trt: Any, graph: Path, configure: Any = lambda config: None) -> bytes:
-    """`graph` states its own precision: TensorRT 11 has no flag for it, and strong typing makes 10 behave alike."""
+    """Return a plan in the precision that `graph` states, since TensorRT has no setting for it."""
     logger = trt.Logger(trt.Logger.ERROR)
     builder = trt.Builder(logger)
-    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    network = builder.create_network()
     parser = trt.OnnxParser(network, logger)
     if not parser.parse_from_file(str(contract.main_file(graph))):
         raise ModelError(f"TensorRT cannot parse the graph ({parser.get_error(0)})")
