@@ -19,7 +19,7 @@ test: .venv/installed $(DEMO_SLIDE)
 	$(BIN)/lint-imports
 	$(BIN)/deptry client training deploy
 	$(BIN)/mypy
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 benchmark: .venv/installed $(DEMO_SLIDE) $(PEER)/installed
 	$(BIN)/python -m benchmarks.stages

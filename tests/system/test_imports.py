@@ -53,8 +53,9 @@ def test_no_module_changes_the_hosts_metrics_warnings_or_logging():
     assert telemetry == ["1", None]
 
 
-@pytest.mark.parametrize("command", ["train", "evaluate"])
-@pytest.mark.parametrize("library", ["matplotlib", "onnxscript"])
+@pytest.mark.parametrize(
+    ("command", "library"), [("train", "matplotlib"), ("train", "onnxscript"), ("evaluate", "cycler")]
+)
 def test_a_missing_library_is_named_before_the_work_begins(command, library, tmp_path):
     program = f"import sys; sys.modules['{library}'] = None; from siteblind.cli.app import main; main()"
     endless = [*save_cohort(tmp_path, *feature_cohort()), "--steps", "100000", "--out", tmp_path / "out"]
