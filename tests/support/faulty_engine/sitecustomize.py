@@ -7,11 +7,16 @@ import threading
 import time
 import zlib
 
-MEETING = threading.Barrier(2)
+MEETING, DEVICE = threading.Barrier(2), threading.Lock()
 
 
 def fail():
     raise ValueError("a bad tile")
+
+
+def sleep():
+    with DEVICE:  # The instances take turns, as on one GPU.
+        time.sleep(0.01)
 
 
 def break_the_gpu():
@@ -36,7 +41,7 @@ ACTIONS = {
     "fail": fail,
     "die": lambda: os._exit(1),
     "meet": lambda: MEETING.wait(20),
-    "sleep": lambda: time.sleep(0.01),
+    "sleep": sleep,
     "break the gpu": break_the_gpu,
     "exhaust the gpu": exhaust_the_gpu,
     "use tls": use_tls,
