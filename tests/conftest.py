@@ -7,12 +7,14 @@ from hypothesis import settings
 
 from siteblind_deploy import local_triton
 from siteblind_training import cached_repository
+from siteblind_training.encoders.store import limit_hub_wait
 from tests.support.idle_model import idle_repository, idle_triton
 from tests.support.programs import ROOT, need
 from tests.support.slides import tissue, write_svs
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
+limit_hub_wait()  # Some tests have timm download.
 
 
 @pytest.fixture(scope="session", autouse=True)

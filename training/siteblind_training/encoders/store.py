@@ -3,11 +3,17 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
 
 from siteblind.errors import ModelError
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "pytorch_model_vision.bin")
+LONGEST_WAIT_S = 24 * 60 * 60
+
+
+def limit_hub_wait() -> None:
+    """Cap the hub's timeout. Users of a mirror often set it to years, which overflows when httpcore2 connects."""
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, LONGEST_WAIT_S)
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,7 @@ class Store:
             )  # With an answer at hand, the hub is not contacted.
             if cached is not None:
                 return Path(cached) if isinstance(cached, str) else None
+            limit_hub_wait()
             return Path(hf_hub_download(self.repository, name, revision=self.revision))
         except errors.RemoteEntryNotFoundError:
             return None
