@@ -50,8 +50,9 @@ $(PEER)/installed: | $(UV)
 	$(UV) pip install --quiet --python .venv --editable '.[dev]'
 	touch $@
 
+# The demo compiles the few modules that it imports, which saves time and 60 MB.
 .venv/for-scoring: pyproject.toml .venv/made
-	$(UV) pip install --quiet --python .venv --editable '.[serve]'
+	$(UV) pip install --quiet --no-compile-bytecode --python .venv --editable '.[serve]'
 	touch $@
 
 # uv takes the named Python from this machine, or else downloads it.
