@@ -1,10 +1,13 @@
 """OpenVINO on the CPU."""
 
+import threading
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import openvino
+from cachetools import cached
 from numpy.typing import NDArray
 
 from siteblind._util.cache import cache_root
@@ -16,10 +19,26 @@ PRECISIONS = {"fp32": "f32", "bf16": "bf16"}
 
 
 def load(graph: Path, variant: str, device: int) -> OpenVinoEngine:
-    if variant != "int8":
-        return OpenVinoEngine(main_file(graph), PRECISIONS[variant])
-    has_bf16 = "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-    return OpenVinoEngine(int8_graph(graph), "bf16" if has_bf16 else "f32")  # This is for the layers that stay wide.
+    return OpenVinoEngine(_compiled(graph, variant, graph.stat().st_mtime_ns))
+
+
+@cached(WeakValueDictionary(), condition=threading.Condition())
+def _compiled(graph: Path, variant: str, modified: int) -> Any:
+    """A server's instances share one compiled model, for as long as any of them holds it."""
+    core = openvino.Core()
+    settings = {"PERFORMANCE_HINT": "THROUGHPUT", "ENABLE_CPU_PINNING": False}  # The reader shares these cores.
+    if variant == "int8":
+        has_bf16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        file, precision = int8_graph(graph), "bf16" if has_bf16 else "f32"  # This is for the layers that stay wide.
+        # Only int8 is slow to compile. For the others, a cache would hold all weights again to save little.
+        settings["CACHE_DIR"] = str(cache_root() / "openvino")
+    else:
+        file, precision = main_file(graph), PRECISIONS[variant]
+    model = core.read_model(file.resolve())
+    shape = model.input().partial_shape
+    shape[0] = CPU_CHUNK
+    model.reshape(shape)
+    return core.compile_model(model, "CPU", settings | {"INFERENCE_PRECISION_HINT": precision})
 
 
 class OpenVinoEngine:
@@ -28,21 +47,9 @@ class OpenVinoEngine:
     With one size there is one set of kernels, so a tile's result does not depend on how requests were merged.
     """
 
-    def __init__(self, graph: Path, precision: str) -> None:
-        settings = {
-            "PERFORMANCE_HINT": "THROUGHPUT",
-            "INFERENCE_PRECISION_HINT": precision,
-            "ENABLE_CPU_PINNING": False,  # The reader shares these cores.
-            "CACHE_DIR": str(cache_root() / "openvino"),
-        }
-        core = openvino.Core()
-        model = core.read_model(graph.resolve())
-        names = [name for output in model.outputs for name in output.names]
-        shape = model.input().partial_shape
-        shape[0] = CPU_CHUNK
-        model.reshape(shape)
-        compiled = core.compile_model(model, "CPU", settings)
-        self._widths = {name: compiled.output(name).shape[1] for name in names}
+    def __init__(self, compiled: Any) -> None:
+        self._compiled = compiled
+        self._widths = {name: output.shape[1] for output in compiled.outputs for name in output.names}
         self._queue = openvino.AsyncInferQueue(compiled)
         self._queue.set_callback(self._collect)
 
