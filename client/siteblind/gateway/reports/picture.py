@@ -13,7 +13,6 @@ def picture(context: ReportContext, page: Image.Image) -> hd.sc.SCImage:
         ref_dataset=source,
         pixel_array=np.asarray(page),
         photometric_interpretation="RGB",
-        bits_allocated=8,
         # For a slide, highdicom insists on specimen details that not every scanner gives. Those given are copied below.
         coordinate_system="PATIENT",
         patient_orientation=("L", "P"),
