@@ -18,7 +18,7 @@ test: .venv/installed $(DEMO_SLIDE)
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/deptry client training deploy
-	$(BIN)/mypy
+	$(BIN)/mypy --num-workers 2
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 benchmark: .venv/installed $(DEMO_SLIDE) $(PEER)/installed

@@ -21,11 +21,17 @@ PROGRAM = Path(sys.executable).with_name("siteblind")
 
 WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
 
+OWN_CORE = (_cores := sorted(os.sched_getaffinity(0)))[WORKER % len(_cores)]
+
 PORTS = iter(range(10_000 + WORKER * 5000 + os.getpid() % 20 * 200, 32_000))
 
 
 def run(*arguments, check=True, **options):
-    finished = subprocess.run([PROGRAM, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
+    # On one core, training starts no workers, whose imports would cost more than the tests' cohorts do.
+    pinned = ["taskset", "--cpu-list", str(OWN_CORE)] if arguments[0] in ("train", "evaluate") else []
+    finished = subprocess.run(
+        [*pinned, PROGRAM, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options
+    )
     assert "Traceback" not in finished.stderr, finished.stderr
     assert (finished.returncode == 0) == check, finished.stderr
     return finished

@@ -6,6 +6,7 @@ import os
 import resource
 import shutil
 import subprocess
+import time
 from dataclasses import replace
 from functools import partial
 
@@ -67,7 +68,7 @@ def test_a_killed_run_ends_like_an_unbroken_one(triton, slides, tmp_path):
     for pattern, count in ((".*.part", 1), ("*.h5", 2), ("*.json", 3), (".*.part", 2)):
         with subprocess.Popen([PROGRAM, *command, out], stderr=subprocess.DEVNULL) as running:
             while running.poll() is None and len(list(out.glob(pattern))) < count:
-                pass
+                time.sleep(0.001)
             running.kill()
     run(*command, out)
     assert contents(out) == contents(tmp_path / "unbroken")

@@ -1,14 +1,14 @@
 """What a user types finds the encoder that they mean, and the card pins it down."""
 
 import json
-import os
 
+import huggingface_hub
 import pytest
 
 from siteblind.errors import ModelError
 from siteblind_training.encoders.lookup import encoder_of, find_encoder
+from siteblind_training.encoders.store import Store
 from siteblind_training.export.backbone import export_backbone
-from tests.support.programs import free_port, run
 from tests.support.small_models import timm_folder
 
 
@@ -21,10 +21,11 @@ def test_a_path_is_never_taken_for_a_catalogued_name(tmp_path, monkeypatch):
         assert find_encoder(name).weights.resolve().parent == folder
 
 
-def test_a_timeout_of_years_does_not_crash_a_download(tmp_path):
-    hub = {"HF_HOME": str(tmp_path), "HF_ENDPOINT": f"http://127.0.0.1:{free_port()}"}
-    environment = os.environ | hub | {"HF_HUB_ETAG_TIMEOUT": "1500000000", "SITEBLIND_CACHE": str(tmp_path)}
-    assert "Cannot download" in run("export", "--out", tmp_path / "out", check=False, env=environment).stderr
+def test_a_timeout_of_years_does_not_crash_a_download(tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    huggingface_hub.close_session()  # The overflow came with a new connection.
+    assert Store("timm/resnet50.tv_in1k").require("config.json").is_relative_to(tmp_path)
 
 
 def test_the_same_weights_with_another_normalisation_are_another_encoder(tmp_path):
