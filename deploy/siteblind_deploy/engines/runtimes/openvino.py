@@ -24,7 +24,10 @@ def load(graph: Path, variant: str, device: int) -> OpenVinoEngine:
 
 @cached(WeakValueDictionary(), condition=threading.Condition())
 def _compiled(graph: Path, variant: str, modified: int) -> Any:
-    """A server's instances share one compiled model, for as long as any of them holds it."""
+    """A server's instances share one compiled model, for as long as any of them holds it.
+
+    `modified` only keys the cache, so that a graph that was replaced is compiled again.
+    """
     core = openvino.Core()
     settings = {"PERFORMANCE_HINT": "THROUGHPUT", "ENABLE_CPU_PINNING": False}  # The reader shares these cores.
     if variant == "int8":
