@@ -349,6 +349,28 @@ def test_an_archive_as_azures_statement_describes_it(tmp_path, codec):
             assert slide.source.icc_profile() == SRGB
 
 
+@pytest.mark.parametrize(("codec", "kind"), [("jpeg", "jpeg"), ("jpeg2000", "jp2"), ("jpeg-ls", "jls")])
+def test_an_archive_that_states_no_syntax_and_gives_empty_text_for_numbers(tmp_path, codec, kind):
+    dataset = pydicom.dcmread(file := write_dicom(tmp_path, tissue(3, 2), codec)[0])
+    frames, metadata = list(generate_frames(dataset.PixelData, number_of_frames=24)), dataset.to_json_dict()
+    metadata |= {
+        "7FE00010": {"vr": "OB"},
+        "00101030": {"vr": "DS", "Value": [""]},
+        "00200011": {"vr": "IS", "Value": [""]},
+    }
+
+    def answer(request):
+        if request.path.endswith("/metadata"):
+            return 200, [metadata]
+        parts = [frames[int(number) - 1] for number in request.path.rpartition("/frames/")[2].split(",")]
+        start = f"\r\n--cut\r\nContent-Type: image/{kind}\r\n\r\n".encode()
+        return 200, b"".join(start + part for part in parts) + b"\r\n--cut--"
+
+    with answering(answer) as url:
+        series = WebSeries("1.2.3", "1.2.3.2", pacs := DicomWeb(url), tuple(pacs.headers("1.2.3.2", "1.2.3")))
+        assert np.array_equal(*(list(tiled(each)[1].values()) for each in (series, file)))
+
+
 def test_an_oauth_token_is_kept_until_it_expires_or_is_refused(monkeypatch):
     issued, used, lifetimes = [], [], iter([1, 3600, 3600])
 

@@ -11,8 +11,11 @@ from siteblind.slides.identity import slide_files
 
 SLIDE_SUFFIXES = (".svs", ".ndpi", ".vms", ".vmu", ".scn", ".mrxs", ".bif", ".svslide", ".czi", ".avs")
 TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".qptiff")
-PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
-UNSUPPORTED_SUFFIXES = (".isyntax", ".i2syntax", ".vsi", ".kfb", ".sdpc", ".nd2", ".lif")
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".jp2", ".j2k", ".jpx")
+UNSUPPORTED_SUFFIXES = (
+    *(".isyntax", ".i2syntax", ".vsi", ".kfb", ".sdpc", ".nd2", ".lif", ".tmap", ".mdsx", ".zyp", ".tron", ".ibl"),
+    *(".csp", ".dmetrix", ".zvi", ".oir", ".ims", ".zarr", ".jxl", ".avif", ".heic"),
+)
 """These are listed so that such slides fail with a message, and are not passed over."""
 LONGEST_NAME_BYTES = 200
 SYSTEM_FOLDERS = ("lost+found", "System Volume Information", "$RECYCLE.BIN")
@@ -27,7 +30,7 @@ def find_slides(paths: Iterable[Path], is_left_out: Callable[[Path], bool] = lam
     for path in paths:
         if not os.path.lexists(path):
             raise SiteblindError(f"{path} does not exist; check the path.")
-        found = list(_search(path, is_left_out, set())) if os.path.isdir(path) else [path]
+        found = list(_search(path, is_left_out, set())) if _is_folder(path) else [path]
         if not found:
             raise SiteblindError(f"{path} holds no slides; give a slide file, or a folder that has some.")
         for slide in found:
@@ -42,6 +45,10 @@ def slide_name(path: Path, scene: int | None = None) -> str:
     return name.encode(errors="replace")[:LONGEST_NAME_BYTES].decode(errors="ignore") + (
         f"-scene{scene}" if scene else ""
     )
+
+
+def _is_folder(path: Path) -> bool:
+    return os.path.isdir(path) and path.suffix.lower() != ".zarr"  # That is one slide.
 
 
 def _search(folder: Path, is_left_out: Callable[[Path], bool], visited: set[Path]) -> Iterator[Path]:
@@ -64,7 +71,7 @@ def _search(folder: Path, is_left_out: Callable[[Path], bool], visited: set[Path
         suffix = path.suffix.lower()
         if path.name.startswith(".") or is_left_out(path):
             continue
-        if os.path.isdir(path):
+        if _is_folder(path):
             yield from _search(path, is_left_out, visited)
         elif path not in dicom and (
             suffix in SLIDE_SUFFIXES + TIFF_SUFFIXES + UNSUPPORTED_SUFFIXES

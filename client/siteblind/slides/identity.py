@@ -1,19 +1,16 @@
 """Tells which files make up a slide, whether two slides are the same, and whether one has changed."""
 
-import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from siteblind._util.files import real_path, short_digest
+from siteblind._util.files import real_path, sampled_digest, short_digest
 from siteblind.errors import SlideError
 from siteblind.slides.dicom.location import Location
 from siteblind.slides.dicom.series import is_dicom, series_files
 from siteblind.slides.tiff.ome import companion_files
-
-WHOLE_BYTES, END_BYTES, SAMPLES, SAMPLE_BYTES = 8 * 2**20, 2**18, 64, 2**14
 
 
 def slide_files(path: Path) -> list[Path]:
@@ -34,7 +31,7 @@ def content_id(path: Path) -> str | None:
     A large file is sampled. Its ends hold the table of its tiles' sizes, which changes with almost any pixel.
     """
     try:
-        return short_digest(*sorted(map(_sampled_digest, _all_files(path))))
+        return short_digest(*sorted(map(sampled_digest, _all_files(path))))
     except OSError:
         return None
 
@@ -71,14 +68,3 @@ def _stats(path: Path) -> list[os.stat_result]:
     with suppress(OSError):
         return [file.stat() for file in _all_files(path) if file.exists()]
     return []
-
-
-def _sampled_digest(path: Path) -> str:
-    if not path.is_file():
-        raise FileNotFoundError
-    with path.open("rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        spread = [(size * index // SAMPLES, SAMPLE_BYTES) for index in range(1, SAMPLES)]
-        parts = [(0, size)] if size <= WHOLE_BYTES else [(0, END_BYTES), *spread, (size - END_BYTES, END_BYTES)]
-        sample = b"".join(os.pread(file.fileno(), length, start) for start, length in parts)
-    return f"{size}-{hashlib.sha256(sample).hexdigest()}"

@@ -8,7 +8,7 @@ from siteblind.errors import SlideError
 from siteblind.slides.source import NOT_BRIGHTFIELD, Box, Level, Metadata, decoding, on_white
 from siteblind.types import Pixels
 
-FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
+FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "JPEG2000")
 COLOUR_MODES = ("RGB", "RGBA", "RGBX", "P", "PA", "YCbCr", "CMYK")
 
 

@@ -30,7 +30,8 @@ class FileFrames:
         if self.syntax.is_encapsulated:
             self._edges = self._encapsulated_edges(file, count)
         else:
-            frame_bytes = header.Rows * header.Columns * header.SamplesPerPixel * header.BitsAllocated // 8
+            samples = 2 if header.PhotometricInterpretation == "YBR_FULL_422" else header.SamplesPerPixel
+            frame_bytes = header.Rows * header.Columns * samples * header.BitsAllocated // 8
             self._edges = range(file.tell(), file.tell() + count * frame_bytes + 1, frame_bytes)
         if len(self._edges) != count + 1 or self._edges[-1] > os.fstat(self._file).st_size:
             raise SlideError(TRUNCATED)

@@ -1,12 +1,18 @@
 """Presents the frames of one focal plane of a DICOM level as stored tiles."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from itertools import product
+from typing import Any
 
+import imagecodecs
 import numpy as np
-from pydicom.uid import JPEG2000TransferSyntaxes, JPEGBaseline8Bit
+from pydicom.encaps import encapsulate
+from pydicom.pixels.decoders.base import get_decoder
+from pydicom.pixels.processing import convert_color_space
+from pydicom.pixels.utils import as_pixel_options
+from pydicom.uid import JPEG2000TransferSyntaxes, JPEGBaseline8Bit, JPEGLSTransferSyntaxes, RLELossless
 
 from siteblind.errors import SlideError
 from siteblind.slides.codecs.jpeg import decode_jpeg
@@ -78,13 +84,39 @@ def _decoder(part: Frames) -> Decoder:
     if part.syntax in JPEG2000TransferSyntaxes:
         # Converters tag Aperio's YCbCr as YBR_ICT although the stream has no colour transform to undo it.
         return partial(decode_jpeg2000, is_ycbcr=photometric.startswith("YBR"))
+    decode = (
+        _plain_decoder(part) if part.syntax == RLELossless or not part.syntax.is_encapsulated else _other_decoder(part)
+    )
+
+    def reduced(frame: bytes, reduction: int) -> Pixels:
+        pixels = decode(frame)
+        return pixels if reduction == 1 else resample(pixels, (header.Columns // reduction, header.Rows // reduction))
+
+    return reduced
+
+
+def _plain_decoder(part: Frames) -> Callable[[bytes], Pixels]:
+    """pydicom undoes YCbCr and planes of one colour each, which only uncompressed and run-length frames can have."""
+    options = as_pixel_options(part.header, number_of_frames=1, pixel_keyword="PixelData")
+    decoder, is_encapsulated = get_decoder(part.syntax), part.syntax.is_encapsulated
+    options.setdefault("planar_configuration", 0)
+
+    def decode(frame: bytes) -> Pixels:
+        is_full = len(frame) >= 3 * part.header.Rows * part.header.Columns
+        # A PACS that has decompressed a frame gives RGB, whatever the header says of the stored one.
+        is_rgb = is_full and options["photometric_interpretation"] in ("YBR_FULL_422", "YBR_ICT", "YBR_RCT")
+        stated: dict[str, Any] = options | ({"photometric_interpretation": "RGB"} if is_rgb else {})
+        return decoder.as_array(encapsulate([frame]) if is_encapsulated else frame, **stated)[0]
+
+    return decode
+
+
+def _other_decoder(part: Frames) -> Callable[[bytes], Pixels]:
     from wsidicom.codec import Codec  # Slow to import, and few slides need it.
     from wsidicom.geometry import Size
 
+    header, photometric = part.header, part.header.PhotometricInterpretation
+    if part.syntax in JPEGLSTransferSyntaxes and photometric == "YBR_FULL":  # JPEG-LS knows nothing of colours.
+        return lambda frame: convert_color_space(imagecodecs.jpegls_decode(frame), photometric, "RGB")
     codec = Codec.create(part.syntax, 3, 8, Size(header.Columns, header.Rows), photometric)
-
-    def decode(frame: bytes, reduction: int) -> Pixels:
-        pixels = np.asarray(codec.decoder.decode(frame))
-        return pixels if reduction == 1 else resample(pixels, (header.Columns // reduction, header.Rows // reduction))
-
-    return decode
+    return lambda frame: np.asarray(codec.decoder.decode(frame))

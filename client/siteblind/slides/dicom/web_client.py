@@ -15,7 +15,7 @@ import requests
 from dicomweb_client import DICOMwebClient
 from pydicom import Dataset
 from pydicom.filereader import read_partial
-from pydicom.uid import UID, ExplicitVRLittleEndian
+from pydicom.uid import HTJ2K, JPEG2000, UID, ExplicitVRLittleEndian, JPEGBaseline8Bit, JPEGLSLossless, RLELossless
 from requests.adapters import HTTPAdapter
 from urllib3 import Retry
 
@@ -34,6 +34,16 @@ TOO_LONG = (400, 404, 413, 414, 431)
 SURELY_FITTING = 25
 AS_STORED = 'multipart/related; type="application/octet-stream"; transfer-syntax=*'
 INSTANCE_AS_STORED = 'multipart/related; type="application/dicom"; transfer-syntax=*'
+SYNTAX_OF_KIND = {
+    "jpeg": JPEGBaseline8Bit,
+    "jls": JPEGLSLossless,
+    "jp2": JPEG2000,
+    "jpx": JPEG2000,
+    "jphc": HTJ2K,
+    "dicom-rle": RLELossless,
+}
+"""A frame's media type tells its decoder where the PACS states no transfer syntax."""
+NUMBER_KINDS = dict.fromkeys(("DS", "FD", "FL"), float) | dict.fromkeys(("IS", "SL", "SS", "UL", "US"), int)
 PREAMBLE_BYTES = 128
 OPTICAL_PATHS, CHUNK_BYTES, MOST_HEADER_BYTES = 0x00480105, 2**20, 64 * 2**20
 
@@ -68,7 +78,8 @@ class DicomWeb:
             return url.encode() if tag == "00282000" else None
 
         with as_pacs_errors():
-            found = [Dataset.from_json(each, reference) for each in self.client.retrieve_series_metadata(study, series)]
+            listed = self.client.retrieve_series_metadata(study, series)
+            found = [Dataset.from_json(_without_bad_numbers(each), reference) for each in listed]
         return [header for header in found if header.get("SOPClassUID") == WHOLE_SLIDE]
 
     def bulk_value(self, value: bytes) -> bytes:
@@ -169,8 +180,23 @@ def _frames_in(content_type: str, body: bytes) -> tuple[list[bytes], UID]:
         parts = [(b"", b"", body)]
     described = content_type + "".join(headers.decode("latin-1") for headers, *_ in parts[:1])
     stated = re.search(r'transfer-syntax="?([\d.]+)', described, re.IGNORECASE)
-    syntax = UID(stated[1]) if stated and UID(stated[1]).is_encapsulated else ExplicitVRLittleEndian
-    return [frame for *_, frame in parts], syntax
+    kind = re.search(r"image/(?:x-)?([\w-]+)", described.lower())
+    syntax = UID(stated[1] if stated else SYNTAX_OF_KIND.get(kind[1] if kind else "", ExplicitVRLittleEndian))
+    return [frame for *_, frame in parts], syntax if syntax.is_encapsulated else ExplicitVRLittleEndian
+
+
+def _without_bad_numbers(dataset: dict[str, Any]) -> dict[str, Any]:
+    """Empty each number that is none, such as a weight of "". One that a score needs is then missed, and said to be."""
+    for element in dataset.values():
+        values = element.get("Value") or []
+        if element.get("vr") == "SQ":
+            element["Value"] = [_without_bad_numbers(item or {}) for item in values]
+        elif element.get("vr") in NUMBER_KINDS:
+            try:
+                element["Value"] = [value if value is None else NUMBER_KINDS[element["vr"]](value) for value in values]
+            except ValueError:
+                element["Value"] = []
+    return dataset
 
 
 def file_start(reply: bytes) -> int:

@@ -12,7 +12,7 @@ import tifffile
 from siteblind.errors import SlideError
 from siteblind.slides.source import Metadata
 from siteblind.slides.tiff import ome
-from siteblind.slides.tiff.metadata import aperio_number, tiff_metadata
+from siteblind.slides.tiff.metadata import aperio_number, is_aperio, tiff_metadata
 
 ASSOCIATED = re.compile(r"^(label|macro|overview|thumbnail|map)( image)?$", re.IGNORECASE)
 MOST_IMAGES = 500
@@ -38,7 +38,7 @@ class TiffImage:
 
 def declared_images(tiff: tifffile.TiffFile) -> list[TiffImage]:
     """Leave out what is named as a label or an overview, and images that lie wholly in other files."""
-    if tiff.is_svs:
+    if is_aperio(tiff):
         return [_aperio_image(tiff)]
     xml = ElementTree.fromstring(tiff.ome_metadata) if tiff.ome_metadata and tiff.series[0].kind == "ome" else None
     if xml is not None and len(xml.findall("{*}Image")) != len(tiff.series):

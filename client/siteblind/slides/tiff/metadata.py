@@ -13,8 +13,13 @@ FINEST_PRINT_UM = 21.0
 """This is 1,200 dpi. A coarser resolution tag describes a screen or a printer, not the tissue."""
 
 
+def is_aperio(tiff: tifffile.TiffFile) -> bool:
+    """Tell whether a file has Aperio's layout, which Motic and other makers write under their own names."""
+    return tiff.is_svs or (not tiff.is_ome and aperio_number(tiff.pages.first.description, "MPP") is not None)
+
+
 def tiff_metadata(tiff: tifffile.TiffFile, page: Any) -> Metadata:
-    if tiff.is_svs:
+    if is_aperio(tiff):
         mpp, power = (aperio_number(tiff.pages.first.description, key) for key in ("MPP", "AppMag"))
         return Metadata(Scale(mpp, mpp) if mpp else _unless_printed(tagged_scale(page)), power)
     imagej_unit = UM_PER_UNIT.get(str((tiff.imagej_metadata or {}).get("unit")).lower())

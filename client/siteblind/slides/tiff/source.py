@@ -13,6 +13,7 @@ from siteblind.errors import SlideError
 from siteblind.slides.source import TRUNCATED, Box, decoding, require_scene
 from siteblind.slides.stored_tiles import Pyramid, StoredLevel
 from siteblind.slides.tiff.images import Plane, TiffImage, declared_images
+from siteblind.slides.tiff.metadata import is_aperio
 from siteblind.slides.tiff.pages import stored_level, stored_tiles
 from siteblind.slides.tiff.scenes import find_scenes, scene_levels
 from siteblind.types import Pixels
@@ -30,8 +31,8 @@ class TiffSource:
             scenes = find_scenes(declared_images(tiff), tiff.is_ome, opened)
             require_scene(scene, len(scenes))
             image = scenes[(scene or 1) - 1]
-            self._pyramid = Pyramid(path, scene_levels(image, tiff.is_svs, opened))
-            self._bounds = _bounds(image, is_generic=not (tiff.is_svs or tiff.is_ome))
+            self._pyramid = Pyramid(path, scene_levels(image, is_aperio(tiff), opened))
+            self._bounds = _bounds(image, is_generic=not (is_aperio(tiff) or tiff.is_ome))
             self._profile, self._files = image.layout.iccprofile, files.pop_all()
         self.metadata = image.metadata._replace(scan_origin=self._bounds[:2])
         self.levels = [
