@@ -97,5 +97,9 @@ class ModelError(SiteblindError):
     """A model folder, repository or encoder is missing or unusable."""
 
 
-class CohortError(SiteblindError):
+class OutputError(SiteblindError):
+    """Writing would replace an input, or a file that the command did not write."""
+
+
+class CohortError(SiteblindError, ValueError):
     """A cohort table or its features cannot be used."""

@@ -4,17 +4,23 @@ import json
 import os
 import shutil
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import platformdirs
 
-from siteblind._util.files import exclusive
+from siteblind._util.files import exclusive, temporary_folder
 
 SIZES_FILE = ".sizes.json"
 
 
 def cache_root() -> Path:
     return Path(os.environ.get("SITEBLIND_CACHE") or platformdirs.user_cache_path("siteblind")).absolute()
+
+
+def cache_scratch() -> AbstractContextManager[Path]:
+    """Give a folder for large temporary files. What a killed run left there is cleared by the next."""
+    return temporary_folder(cache_root() / "scratch")
 
 
 def cached_folder(kind: str, key: str, build: Callable[[Path], None]) -> Path:

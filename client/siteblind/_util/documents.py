@@ -1,5 +1,6 @@
 """The base of every JSON document that is stored or served."""
 
+from pathlib import Path
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -25,3 +26,14 @@ class Document(BaseModel):
 
     def to_json(self) -> str:
         return self.model_dump_json(indent=2) + "\n"
+
+
+def holds_report(folder: Path, kind: type[Document], below_format: int) -> bool:
+    """Tell whether the folder's `report.json` is of this kind, and from a release with an earlier format."""
+    try:
+        return bool(
+            kind.model_validate_json((folder / "report.json").read_bytes()).model_dump()["format_version"]
+            < below_format
+        )
+    except OSError, ValidationError:
+        return False

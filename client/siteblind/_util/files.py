@@ -4,43 +4,66 @@ import ctypes
 import fcntl
 import hashlib
 import os
-import tempfile
-from collections.abc import Iterator
+import shutil
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
 CLOSE_ON_EXEC = 1
+WHOLE_BYTES, END_BYTES, SAMPLES, SAMPLE_BYTES = 8 * 2**20, 2**18, 64, 2**14
 
 
 @contextmanager
-def atomic_files(*targets: Path) -> Iterator[list[Path]]:
-    """Yield temporary paths to write, then move them onto `targets`.
+def atomic_files(*targets: Path, aside: Path | None = None) -> Iterator[list[Path]]:
+    """Yield temporary paths to write, in the folder `aside` or else beside the last target, then move them onto `targets`.
 
     The last target vouches for the others: whenever it exists, they are whole and belong to it.
     """
-    folder = targets[-1].parent
-    staged = [folder / f".{uuid4().hex}.part" for _ in targets]
+    with temporary_paths(aside or targets[-1].parent, len(targets)) as staged:
+        yield staged
+        for path in staged:
+            sync(path)
+        if len(targets) > 1:
+            targets[-1].unlink(missing_ok=True)
+        for path, target in zip(staged, targets, strict=True):
+            path.replace(target)
+
+
+@contextmanager
+def temporary_paths(folder: Path, count: int) -> Iterator[list[Path]]:
+    """Yield names for files or folders that last as long as the block. After a kill, `sweep_parts` removes them."""
+    paths = [folder / f".{uuid4().hex}.part" for _ in range(count)]
     folder.mkdir(parents=True, exist_ok=True)
     with _locked(folder, fcntl.LOCK_SH):
         try:
-            yield staged
-            for path in staged:
-                sync(path)
-            if len(targets) > 1:
-                targets[-1].unlink(missing_ok=True)
-            for path, target in zip(staged, targets, strict=True):
-                path.replace(target)
+            yield paths
         finally:
-            for path in staged:
-                path.unlink(missing_ok=True)
+            for path in paths:
+                _remove(path)
+
+
+@contextmanager
+def temporary_folder(parent: Path) -> Iterator[Path]:
+    """Yield an empty folder, after clearing those that killed runs left in `parent`."""
+    parent.mkdir(parents=True, exist_ok=True)
+    sweep_parts(parent)
+    with temporary_paths(parent, 1) as (folder,):
+        folder.mkdir()
+        yield folder
 
 
 def sweep_parts(folder: Path) -> None:
     """Remove the temporary files of a run that was killed, unless another run is writing."""
     with _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB) as is_ours:
         for path in folder.glob(f".{'[0-9a-f]' * 32}.part") if is_ours else ():
-            path.unlink()
+            _remove(path)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)
 
 
 def sync(path: Path) -> None:
@@ -66,12 +89,16 @@ def _locked(folder: Path, kind: int) -> Iterator[bool]:
 
 
 @contextmanager
-def exclusive(path: Path) -> Iterator[None]:
+def exclusive(path: Path, before_waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
     """Keep other threads and processes out of the block, by a lock file that exists only meanwhile."""
     while True:
         with path.open("a") as file:
             with suppress(OSError):  # Some network file systems have no locks.
-                fcntl.flock(file, fcntl.LOCK_EX)
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    before_waiting()
+                    fcntl.flock(file, fcntl.LOCK_EX)
             if os.fstat(file.fileno()).st_nlink:  # Otherwise its last holder has removed it.
                 try:
                     yield
@@ -80,21 +107,9 @@ def exclusive(path: Path) -> Iterator[None]:
                 return
 
 
-def write_files(folder: Path, contents: dict[str, bytes]) -> None:
-    """Write files by name, as `atomic_files` does, so the last one vouches for the others."""
-    with atomic_files(*(folder / name for name in contents)) as staged:
-        for path, content in zip(staged, contents.values(), strict=True):
-            path.write_bytes(content)
-
-
 def write_text(path: Path, text: str) -> None:
     with atomic_files(path) as (staged,):
         staged.write_text(text, encoding="utf-8")
-
-
-def require_writable(folder: Path) -> None:
-    """Raise now the error that writing into the folder would raise after long work, and create nothing."""
-    tempfile.TemporaryFile(dir=next(each for each in (folder, *folder.absolute().parents) if each.exists())).close()
 
 
 def memory_file() -> int:
@@ -115,6 +130,18 @@ def real_path(path: Path) -> Path:
 def file_sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def sampled_digest(path: Path) -> str:
+    """Return a digest of a small file, or of the size, the ends and evenly spread parts of a large one."""
+    if not path.is_file():
+        raise FileNotFoundError
+    with path.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        spread = [(size * index // SAMPLES, SAMPLE_BYTES) for index in range(1, SAMPLES)]
+        parts = [(0, size)] if size <= WHOLE_BYTES else [(0, END_BYTES), *spread, (size - END_BYTES, END_BYTES)]
+        sample = b"".join(os.pread(file.fileno(), length, start) for start, length in parts)
+    return f"{size}-{hashlib.sha256(sample).hexdigest()}"
 
 
 def contents_digest(path: Path) -> str:

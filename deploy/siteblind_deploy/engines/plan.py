@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from siteblind._util.files import atomic_files
+from siteblind._util.outputs import Output
 from siteblind.errors import ModelError
 from siteblind.triton import contract
 from siteblind.triton.repository import graph_path
@@ -17,6 +17,7 @@ def write_plan(repository: Path) -> Path:
     from siteblind_deploy.engines.runtimes.tensorrt import PLAN_FILE, cached_plan  # This needs torch.
 
     graph = graph_path(repository, contract.BACKBONE)
-    with atomic_files(graph.with_name(PLAN_FILE)) as (staged,):
+    output = Output(repository, "plan", recognise=lambda path: True)  # Earlier releases kept no ledger.
+    with output.locked(), output.replacing(str(graph.with_name(PLAN_FILE).relative_to(repository))) as (staged,):
         shutil.copyfile(cached_plan(graph), staged)
     return graph.with_name(PLAN_FILE)

@@ -14,6 +14,7 @@ from pathlib import Path, PurePath
 
 from siteblind._util.cache import cached_folder, whole_cached_folder
 from siteblind._util.files import file_sha256, short_digest
+from siteblind._util.outputs import Output
 from siteblind.errors import ServerError
 from siteblind_deploy.supervisor import last_line
 from siteblind_deploy.wheels import downloaded_wheel
@@ -58,10 +59,16 @@ def installed_triton() -> Installation:
 
 def install_triton(folder: Path) -> None:
     """Give `folder` what it lacks of Triton and the backend, so that serving needs neither internet nor a compiler."""
+    sources = {_backends_in(Path()) / BACKEND_LIBRARY: _cached_backends() / BACKEND_LIBRARY}
     if not (folder / BINARY).exists():
         _require_platform()
-        shutil.copytree(_cached_home(), folder, dirs_exist_ok=True)
-    shutil.copytree(_cached_backends(), _backends_in(folder), dirs_exist_ok=True)
+        home = _cached_home()
+        sources |= {path.relative_to(home): path for path in home.rglob("[!.]*") if path.is_file()}
+        sources[Path(BINARY)] = sources.pop(Path(BINARY))  # It comes last, to vouch for the others.
+    output = Output(folder, "install-triton", recognise=lambda path: path.match(BACKEND_LIBRARY))
+    with output.locked(), output.replacing(*map(str, sources)) as staged:
+        for source, target in zip(sources.values(), staged, strict=True):
+            shutil.copy(source, target)
 
 
 def require_prerequisites() -> None:

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from siteblind._util.files import atomic_files
-from siteblind._util.tables import write_csv
+from siteblind._util.outputs import Output
+from siteblind._util.tables import csv_bytes
 from siteblind.errors import CohortError
 from siteblind_training.cohort.table import read_table
 
@@ -18,8 +18,6 @@ RENAMED = {"case_submitter_id": "patient", "cases.submitter_id": "patient", "sex
 
 def write_paper_cohort(clinical: Path, manifest: Path, out: Path, seed: int = 0) -> pd.DataFrame:
     """Write `cohort.csv`, and a `manifest.txt` with which `gdc-client` fetches those slides into `out/slides`."""
-    if manifest.resolve() == (out / "manifest.txt").resolve():
-        raise CohortError(f"Writing to {out} would replace the manifest; choose another `out=`.")
     files = read_table(manifest, ["id", "filename"])
     slides = files.join(files.filename.str.upper().str.extract(DIAGNOSTIC_SLIDE)).dropna().sort_values("filename")
     eligible = slides.merge(_eligible_patients(clinical), on="patient").sample(frac=1, random_state=seed)
@@ -37,9 +35,9 @@ def write_paper_cohort(clinical: Path, manifest: Path, out: Path, seed: int = 0)
         slide=chosen.filename.str.partition(".")[0], path="slides/" + chosen.id + "/" + chosen.filename
     )
     cohort = cohort[["slide", "patient", "site", "label", "path"]]
-    with atomic_files(out / "manifest.txt", out / "cohort.csv") as (listing, table):
-        chosen[files.columns].to_csv(listing, sep="\t", index=False)
-        write_csv(table, list(cohort.columns), cohort.itertuples(index=False))
+    listing = chosen[files.columns].to_csv(sep="\t", index=False).encode()
+    table = csv_bytes(list(cohort.columns), cohort.itertuples(index=False))
+    Output(out, "tcga-cohort", [clinical, manifest]).write({"manifest.txt": listing, "cohort.csv": table})
     return cohort
 
 

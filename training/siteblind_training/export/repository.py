@@ -1,11 +1,12 @@
 """Writes Triton model repositories."""
 
+import re
 import shutil
-import tempfile
 from pathlib import Path
 
 from siteblind._util.cache import cached_folder
-from siteblind._util.files import short_digest
+from siteblind._util.files import short_digest, temporary_folder
+from siteblind._util.outputs import Output
 from siteblind.errors import ModelError
 from siteblind.model.card import EncoderCard, ModelCard
 from siteblind.triton import contract
@@ -16,6 +17,7 @@ from siteblind_training.export.backbone import GRAPH_REVISION, ExportedBackbone,
 from siteblind_training.model_folder import ADAPTOR_FILE, STARTER, read_card
 
 MODELS = (contract.BACKBONE, contract.ADAPTOR, contract.ENSEMBLE)
+EXPORTED = rf"\w+/(config\.pbtxt|configs/tensorrt\.pbtxt|{VERSION}/(\.keep|model\..+|(int8|weights)/.+))"
 
 
 def export_repository(
@@ -27,14 +29,15 @@ def export_repository(
     """
     model, out = Path(model or STARTER), Path(out)
     card = read_card(model)
+    output = Output(out, "export", recognise=lambda path: _is_exported(out, path))
+    output.require(_model_files(out))
     backbone = backbone_of(servable_encoder(card), weights)
-    _refuse_foreign_models(out)
-    out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".part-", dir=out) as folder:
-        staged = Path(folder)
+    with output.locked(), temporary_folder(out) as staged:
         _write_ensemble(model, card, engine, staged)
         backbone.place(graph_path(staged, contract.BACKBONE))
         _add_gpu_files(backbone, engine, weights, staged)
+        output.require(_model_files(out))
+        output.record({name: staged / name for name in _model_files(staged)})
         # Every old model goes before a new one comes, so that a kill cannot leave a mixture that loads.
         for name in MODELS:
             if (out / name).exists():
@@ -75,10 +78,9 @@ def restore_backbone(repository: Path) -> None:
     target = graph_path(repository, contract.BACKBONE)
     if not target.exists():
         backbone = backbone_of(read_encoder_card(repository))
-        target.parent.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".part-", dir=target.parent) as folder:
-            backbone.place(Path(folder, target.name))
-            Path(folder, target.name).rename(target)
+        with temporary_folder(target.parent) as folder:
+            backbone.place(folder / target.name)
+            (folder / target.name).rename(target)
 
 
 def _write_ensemble(model: Path, card: ModelCard, engine: str, repository: Path) -> None:
@@ -121,12 +123,16 @@ def servable_encoder(card: ModelCard) -> EncoderCard:
     return card.encoder
 
 
-def _refuse_foreign_models(out: Path) -> None:
-    if not any((out / name).exists() for name in MODELS):
-        return
+def _model_files(repository: Path) -> list[str]:
+    paths = (path for name in MODELS for path in (repository / name, *(repository / name).rglob("*")))
+    names = (str(path.relative_to(repository)) for path in paths if path.is_file())
+    return [name for name in names if ".part" not in name]  # A killed `calibrate` leaves such.
+
+
+def _is_exported(repository: Path, path: Path) -> bool:
+    """Recognise what `calibrate`, `plan` and `serve` add to a repository, and one that has no ledger."""
     try:
-        is_ours = parameter(read_config(out, contract.BACKBONE), contract.ENCODER_PARAMETER) is not None
+        is_ours = parameter(read_config(repository, contract.BACKBONE), contract.ENCODER_PARAMETER) is not None
     except ModelError:
-        is_ours = False
-    if not is_ours:
-        raise ModelError(f"{out} holds files that an export would replace; choose an empty folder.")
+        return False
+    return is_ours and bool(re.fullmatch(EXPORTED, str(path.relative_to(repository))))

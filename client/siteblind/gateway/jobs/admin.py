@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from siteblind._util.outputs import Output, starts_with
 from siteblind._util.tables import write_csv
 from siteblind.errors import SiteblindError
 from siteblind.gateway.jobs.inbox import Inbox, is_uid
@@ -93,8 +94,9 @@ def backfill(folder: Path, outdated: list[Job]) -> Iterator[str]:
 
 
 def write_audit_trail(folder: Path, out: Path) -> None:
-    with _opened(folder) as jobs:
-        write_csv(out, COLUMNS, (list(_row(job).values()) for job in jobs.newest_first()))
+    output = Output(out.parent, "jobs", recognise=lambda path: starts_with(path, ",".join(COLUMNS[:12])))
+    with _opened(folder) as jobs, output.locked(), output.replacing(out.name) as (staged,):
+        write_csv(staged, COLUMNS, (list(_row(job).values()) for job in jobs.newest_first()))
 
 
 def _row(job: Job) -> Row:
