@@ -32,7 +32,7 @@ def _describe(record: SlideRecord) -> str:
         scores = f"share of {scores}" if record.score_kind == "share" else scores
         scores = f"{record.call_text}; {scores}" if record.call_text else scores
         scores += f"; largest focus {record.largest_focus_mm:.1f} mm" if record.largest_focus_mm else ""
-        flag += "; unlike the model's training data" if record.unfamiliar else ""
+        flag += "; unlike the model's training data" if record.unfamiliar and not record.call_text else ""
         coverage = f", with {record.coverage}" if record.coverage else ""
         return f"{record.name}: {scores} (tiles: {record.tiles:,}{coverage}{flag})"
     return f"{record.name}: failed. {record.error}" if record.error else f"{record.name}: no tissue{flag}"

@@ -32,11 +32,10 @@ def adapt(
     from siteblind_deploy.server.own_triton import OwnTriton
     from siteblind_training import SiteBlind, open_features
     from siteblind_training.adapt import embedded_for_joining, gateway_reference, require_adaptable
-    from siteblind_training.estimator import SHIFT_PICTURE
-    from siteblind_training.model_folder import STARTER
+    from siteblind_training.model_folder import SHIFT_PICTURE, STARTER
 
     trained = SiteBlind.load(model or STARTER)
-    require_adaptable(trained.model_, model or STARTER, out)
+    require_adaptable(trained.model_, model or STARTER, out, [cohort, features])
     if state and site and not (cohort or features):
         adapted = trained.adapt_to([gateway_reference(State(state).results, site, trained.card_)])
     elif not cohort or state or site:

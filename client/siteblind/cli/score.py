@@ -45,14 +45,15 @@ def score(
         raise SiteblindError("A running server has its own model and engine; give --server without those options.")
     settings = serving.settings(OwnTriton(model and model.absolute(), engine=engine))
     options = ScoreOptions(mpp, mask, site=site, raw_features=raw_features, overlap=1 - 1 / steps_for(overlap))
-    if len(slides) == 1 and slides[0].suffix.lower() in (".csv", ".tsv"):
+    table = slides[0] if len(slides) == 1 and slides[0].suffix.lower() in (".csv", ".tsv") else None
+    if table:
         from siteblind_training.embedding.sources import list_sources, scoring_tasks
 
-        tasks = scoring_tasks(list_sources(slides[0], mpp), options)
+        tasks = scoring_tasks(list_sources(table, mpp), options)
     else:
         tasks = find_tasks(slides, options)
     with serving.metrics(), progress_bars() as bar_for:
-        records = score_slides(tasks, out, settings, Printer(bar_for))
+        records = score_slides(tasks, out, settings, Printer(bar_for), table)
     console.print(f"Results: {out / 'index.html'}")
     if any(record.status == Status.FAILED for scenes in records for record in scenes):
         sys.exit(1)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from siteblind._util.files import require_writable
 from siteblind.cli._options import Cohort, Label, Weights
 from siteblind.cli._terminal import console, progress_bar
 from siteblind.model.choices import NOTICE
@@ -41,10 +40,10 @@ def train(
         features: NumPy file with one row for each row of the cohort, or a folder of TRIDENT, CLAM or STAMP files.
         out: Folder for the model.
         positive: The class to look for. It gets the warm colour and, with tile labels, the score for "is there any?".
-        sensitivity: Fit a threshold that finds this share of positive slides, such as 0.95, and make calls with it.
+        sensitivity: Fit a threshold that finds this share of positive slides with 95% confidence, and make calls.
         stain: The slides' stain; by default H&E, unless `embed` saw another. Slides of other stains are refused.
         method: How to remove the hospital: our method, or the paper's recipe exactly.
-        width: Columns of the embedding; by default 48. Wider keeps more, and leaks more.
+        width: Columns of the embedding; by default 48, and at most 192. Wider keeps more, and leaks more.
         steps: Steps of adversarial training.
         seed: Seed of all randomness.
         name: The model's name in results; by default the folder's.
@@ -55,13 +54,13 @@ def train(
         tile_mpp: Micrometres per pixel of those tiles.
     """
     from siteblind_training import SiteBlind, open_features
-    from siteblind_training.estimator import OUT_OF_FOLD_FILE
+    from siteblind_training.model_folder import FILES, OUT_OF_FOLD_FILE, model_output
 
     model = SiteBlind(positive=positive, sensitivity=sensitivity, method=method, width=width, steps=steps, seed=seed)
     model.set_params(name=name or out.resolve().name, notice=notice, licence=licence, stain=stain)
     model.set_params(encoder=encoder, weights=weights, tile_px=tile_px, tile_mpp=tile_mpp)
+    model_output(out, is_adapted=False, inputs=[cohort, features]).require(FILES)
     with open_features(cohort, features, label=label) as opened, progress_bar("Training") as progress:
-        require_writable(out)
         model.fit(opened, progress=progress).save(out)
     card = model.card_
     classes = ", ".join(card.classes) or "embeddings alone"
@@ -74,23 +73,26 @@ def train(
 
 def _figures(card: ModelCard) -> Iterator[str]:
     held_out, by_tile = card.held_out, card.labels == "tile"
-    quarter, pooling = f"on {held_out.patients:,} held-out patients", card.pooling and card.pooling.statistic
+    profiles, pooling = ", with profiles" * bool(card.profiles), card.pooling and card.pooling.statistic
+
+    def figure(name: str) -> str:
+        interval = " ({:.2f} to {:.2f})".format(*held_out.intervals[name]) if name in held_out.intervals else ""
+        return f"{getattr(held_out, name):.3f}{interval}"
+
     for name, title, basis in (
-        ("site_auc", "Hospital AUC of tiles", f"{quarter}{', with profiles' * bool(card.profiles)}"),
-        ("disease_auc", "Disease AUC of tiles", quarter + ("" if by_tile else ", under their slides' labels")),
-        (
-            "slide_auc",
-            "Disease AUC of slides",
-            f"{'made up from held-out tiles' if by_tile else 'out of fold'}, pooled by {pooling}",
-        ),
+        ("site_auc", "Hospital AUC of tiles", f"on {held_out.patients:,} held-out patients{profiles}"),
+        ("disease_auc", "Disease AUC of tiles", "out of fold" + ("" if by_tile else ", under their slides' labels")),
+        ("slide_auc", "Disease AUC of slides", "made up from held-out tiles" if by_tile else "out of fold"),
     ):
-        if (auc := getattr(held_out, name)) is None:
+        if getattr(held_out, name) is None:
             yield f"{title}: none, because {held_out.missing[name]}."
+        elif name == "slide_auc":
+            yield f"{title} {basis}: {figure(name)}. The model pools by {pooling}."
         else:
-            raw = getattr(held_out, f"{name}_raw", None)
-            yield f"{title} {basis}: {auc:.3f}{'' if raw is None else f' (raw features {raw:.3f})'}."
+            yield f"{title} {basis}: {figure(name)}; on raw features {figure(f'{name}_raw')}."
     if point := card.operating_point:
         yield (
-            f"A slide is called positive for {card.positive} from {point.threshold:.3f}, for a sensitivity of "
-            f"{point.sensitivity:g}; those slides then have a specificity of {point.specificity:.3f}."
+            f"A slide is called positive for {card.positive} from {point.threshold:.3f}. With {point.confidence:.0%} "
+            f"confidence, that gives a sensitivity of at least {point.sensitivity:g}; the specificity out of fold is "
+            f"{point.specificity:.3f}."
         )

@@ -5,16 +5,17 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from siteblind._util.files import require_writable
 from siteblind.cli._options import HERE, Label, Mpp, Serving
 from siteblind.cli._terminal import console, progress_bar, progress_bars
-from siteblind.errors import SiteblindError
+from siteblind.model.choices import NO_CALL_TEXT
 
 if TYPE_CHECKING:
     from siteblind.scoring.runner import RunnerSettings
     from siteblind_training import SiteBlind
     from siteblind_training.embedding.sources import Sources
     from siteblind_training.validation.validate import Validation
+
+MANY_UNFAMILIAR = 0.25
 
 
 def validate(
@@ -39,11 +40,10 @@ def validate(
     from siteblind_deploy.server.own_triton import OwnTriton
     from siteblind_training import SiteBlind, open_features
     from siteblind_training.embedding.sources import list_sources
+    from siteblind_training.validation.page import FILES, validation_output
 
     trained = SiteBlind.load(model) if model else SiteBlind.load()
-    require_writable(out)
-    if (out / "slides.csv").resolve() == cohort.resolve():
-        raise SiteblindError(f"Writing to {out} would replace the cohort table; choose another --out.")
+    validation_output(out, [cohort, features]).require(FILES)
     if features:
         with open_features(cohort, features, False, label) as opened, progress_bar("Slides") as progress:
             validation = trained.validate(opened, progress=progress)
@@ -77,6 +77,15 @@ def _of_files(
 
 def _summarise(validation: Validation, out: Path) -> None:
     report = validation.report
+    for truth, calls in (report.overall.calls or {}).items():
+        console.print(
+            f"Of {sum(dict(calls).values()):,} {truth} slides, {calls.positive:,} are called positive, "
+            f"{calls.negative:,} negative, {calls.no_call:,} get no call, and {calls.failed:,} failed."
+        )
+    for cause, count in validation.slides.no_call[validation.slides.label != ""].value_counts().items():
+        console.print(f"Slides that get no call, as {NO_CALL_TEXT[cause]}: {count:,}.")
+    if not report.overall.calls and report.overall.unfamiliar > MANY_UNFAMILIAR * report.overall.slides.count:
+        console.print(f"Slides that are unlike the model's training data: {report.overall.unfamiliar:,}.")
     for level, figures in (("slides", report.overall.slides), ("patients", report.overall.patients)):
         estimates = {"AUC": figures.auc, "sensitivity": figures.sensitivity, "specificity": figures.specificity}
         words = [
@@ -88,10 +97,10 @@ def _summarise(validation: Validation, out: Path) -> None:
         console.print(
             f"{figures.count:,} {level}{f', for {report.positive}' if report.positive else ''}: {'; '.join(words)}."
         )
-    if unnamed := [name for name, hospital in report.hospitals.items() if name and not hospital.profile]:
-        console.print(f"Hospitals without a profile, which took the path for an unnamed one: {len(unnamed):,}.")
+    if unnamed := [name or "rows without a site" for name, each in report.hospitals.items() if not each.profile]:
+        console.print(f"No hospital's profile was used for: {', '.join(unnamed[:10])}{', ...' * (len(unnamed) > 10)}.")
     for cause, count in report.left_out.items():
-        console.print(f"Slides left out, {cause}: {count:,}.")
+        console.print(f"Slides with {'no score' if cause == 'not scored' else cause}: {count:,}.")
     console.print(f"Report: {out / 'report.html'}")
     if "not scored" in report.left_out:
         sys.exit(1)

@@ -1,6 +1,5 @@
 """The model card: everything that serving must repeat from training."""
 
-import unicodedata
 from typing import Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -9,11 +8,7 @@ from siteblind._util.documents import Document
 from siteblind._util.files import short_digest
 from siteblind.errors import ModelError, SiteblindError
 from siteblind.model.choices import Colour, Stain
-
-
-def plain_name(name: str) -> str:
-    """Return the form in which names are compared, whatever their case and spacing."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+from siteblind.model.names import find_name
 
 
 def _is_absent(value: object) -> bool:
@@ -83,6 +78,15 @@ class OperatingPoint(Document):
     """The user asked for this sensitivity."""
     specificity: float
     """The held-out slides had this specificity at the threshold."""
+    confidence: float | None = Field(None, exclude_if=_is_absent)
+    """The sensitivity holds with this confidence. In format 2 it held only on average over training cohorts."""
+
+
+class TissueRange(Document):
+    """A slide with a number of tiles outside this range gets no call."""
+
+    fewest: int
+    most: int | None
 
 
 class Familiarity(Document):
@@ -105,6 +109,8 @@ class HeldOut(Document):
     """This is the AUC of single tiles. Where the labels are slides', each tile counts under its slide's."""
     slide_auc: float | None = Field(None, exclude_if=_is_absent)
     """This is the AUC of all slides' out-of-fold scores. With tile labels, the slides are made up from the tiles."""
+    intervals: dict[str, tuple[float, float]] = Field(default_factory=dict, exclude_if=lambda found: not found)
+    """These are the 95% intervals of the disease figures."""
     missing: dict[str, str] = Field(default_factory=dict, exclude_if=lambda causes: not causes)
     """This says for each figure that is None why it is."""
 
@@ -136,7 +142,7 @@ class ModelIdentity(Document):
 
 
 class ModelCard(Document):
-    format_version: Literal[1, 2] = 1
+    format_version: Literal[1, 2, 3] = 1
     """The default must stay, as the ids of models of format 1 depend on it."""
     name: str
     notice: str
@@ -168,6 +174,9 @@ class ModelCard(Document):
     unplaced_pooling: Pooling | None = Field(None, exclude_if=_is_absent)
     """This stands in for a `pooling` that looks for a focus, if it is not known where the tiles lie."""
     operating_point: OperatingPoint | None = Field(None, exclude_if=_is_absent)
+    tissue: TissueRange | None = Field(None, exclude_if=_is_absent)
+    made_by: dict[str, str] = Field(default_factory=dict, exclude_if=lambda stated: not stated)
+    """The training features' files said this of their extractor and tiling."""
 
     @property
     def has_attention(self) -> bool:
@@ -177,19 +186,25 @@ class ModelCard(Document):
     def score_kind(self) -> ScoreKind:
         return "share" if self.labels == "tile" and not self.positive else "probability"
 
-    def find_profile(self, site: str | None) -> int:
-        """Return the number of a hospital's profile, whatever the name's case and spacing, or 0 if it has none."""
-        names = [plain_name(profile.name) for profile in self.profiles]
-        return names.index(plain_name(site)) + 1 if site and plain_name(site) in names else 0
+    @property
+    def is_adapted(self) -> bool:
+        return any(profile.adapted for profile in self.profiles)
 
-    def require_profile(self, site: str | None) -> int:
-        if site and not self.find_profile(site):
-            known = ", ".join(profile.name for profile in self.profiles[:20]) or "none"
+    def profile_number(self, site: str | None, required: bool = True) -> int:
+        """Return the number of a hospital's profile, however its name is spelled, or 0 for an unnamed hospital.
+
+        One that the model lacks is refused if it is `required`, and otherwise counts as unnamed.
+        """
+        names = [profile.name for profile in self.profiles]
+        if site and (found := find_name(site, names)):
+            return names.index(found) + 1
+        if site and required:
+            known = f"{', '.join(names[:20]) or 'none'}{', ...' * (len(names) > 20)}"
             raise ModelError(
-                f"Model {self.name} has no profile of {site} (it has {known}{', ...' * (len(self.profiles) > 20)}); "
+                f"Model {self.name} has no profile of {site} (it has {known}); "
                 "make one with `siteblind adapt`, or name no site."
             )
-        return self.find_profile(site)
+        return 0
 
     @property
     def identity(self) -> ModelIdentity:

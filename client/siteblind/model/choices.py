@@ -8,3 +8,10 @@ type Stain = Literal["macenko", "reinhard"]
 NOTICE = "For research; not for diagnosis."
 """A model has this notice unless its trainer gives another."""
 H_AND_E, OTHER_STAIN = "H&E", "other"
+
+type NoCall = Literal["unfamiliar", "tissue", "focus"]
+NO_CALL_TEXT: dict[NoCall, str] = {
+    "unfamiliar": "it is unlike the model's training data",
+    "tissue": "it has too little or too much tissue for this model",
+    "focus": "it has a small, confident focus",
+}

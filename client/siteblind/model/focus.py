@@ -13,6 +13,8 @@ from siteblind.types import Floats, Integers, Pixels
 
 FOCUS_TILES, SCATTERED_SHARE = 8, 0.25
 """Fewer touching tiles than this are no focus, unless they and their like are this share of the slide."""
+DOUBTFUL_LOG_ODDS, CONFIDENT_EXCESS = 2.0, 2.5
+"""A focus is confident if its tiles' log-odds exceed the first by the second in all, as one tile of 0.99 does."""
 
 
 def focus_level(scores: Floats, places: Integers) -> float:
@@ -24,6 +26,18 @@ def focus_level(scores: Floats, places: Integers) -> float:
         return bool(areas.max() >= 4 * FOCUS_TILES)
 
     return float(scores[order[bisect.bisect_left(range(len(order) - 1), True, key=holds_focus)]])
+
+
+def has_confident_focus(log_odds: Floats, places: Integers | None) -> bool:
+    """Tell whether some touching tiles, however few, are too sure to dismiss. Without places, each stands alone."""
+    if not (likely := log_odds > 0).any():
+        return False
+    excess = (log_odds[likely] - DOUBTFUL_LOG_ODDS).clip(0)
+    if places is not None:
+        x, y = (places[likely] - places[likely].min(axis=0)).T
+        excess = np.bincount(cv2.connectedComponents(_drawn(places[likely]))[1][y, x], excess)
+    # A small slide gives chance few tries, so less is asked there.
+    return bool(excess.max() >= np.clip((math.log(len(log_odds)) - 1) / 2, 0.5, CONFIDENT_EXCESS))
 
 
 def largest_focus(places: Integers, tile_size: Floats) -> float:

@@ -5,12 +5,15 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from siteblind.model.card import Call, ModelCard, Pooling, PoolingStatistic
-from siteblind.model.focus import focus_level
+from siteblind.model.card import Call, ModelCard, Pooling, PoolingStatistic, TissueRange
+from siteblind.model.choices import NoCall
+from siteblind.model.focus import FOCUS_TILES, focus_level, has_confident_focus
 from siteblind.types import Floats, Integers, Mask
 
 SMALLEST_PROBABILITY = 1e-6
 TOP_SHARE = 0.02
+CALL_REVISION = 2
+"""Raise this when a slide would get another call, so that a rerun scores it again."""
 
 
 @dataclass(frozen=True)
@@ -32,20 +35,38 @@ class TileScores:
 class SlideScore:
     probabilities: dict[str, float]
     unfamiliarity: float
-    call: Call | None
+    call: Call | None = None
+    no_call: NoCall | None = None
+    """This says why a model that makes calls makes none here."""
 
 
 def score_slide(card: ModelCard, tiles: TileScores, distances: Floats) -> SlideScore:
-    """Pool a slide's tiles as the card says. A slide that is unlike the training data gets no call."""
+    """Pool a slide's tiles as the card says, and make the call if the model can stand by it."""
     unfamiliarity = slide_distance(distances) / card.familiarity.threshold
     if not (pooling := (tiles.places is None and card.unplaced_pooling) or card.pooling):
-        return SlideScore({}, unfamiliarity, None)
+        return SlideScore({}, unfamiliarity)
     pooled = pool(tiles, pooling, card.classes.index(card.positive) if card.positive else 0)
     probabilities = dict(zip(card.classes, pooled.tolist(), strict=True))
-    if not (card.operating_point and card.positive) or unfamiliarity > 1:
-        return SlideScore(probabilities, unfamiliarity, None)
-    is_positive = probabilities[card.positive] >= card.operating_point.threshold
-    return SlideScore(probabilities, unfamiliarity, "positive" if is_positive else "negative")
+    if not (card.operating_point and card.positive):
+        return SlideScore(probabilities, unfamiliarity)
+    call: Call = "positive" if probabilities[card.positive] >= card.operating_point.threshold else "negative"
+    no_call = "unfamiliar" if unfamiliarity > 1 else _doubt(card, tiles, call, card.classes.index(card.positive))
+    return SlideScore(probabilities, unfamiliarity, None if no_call else call, no_call)
+
+
+def _doubt(card: ModelCard, tiles: TileScores, call: Call, positive: int) -> NoCall | None:
+    """Only tile labels make a tile's own score the probability that it is diseased."""
+    by_tile, count = card.labels == "tile", len(tiles.probabilities)
+    amount = card.tissue or TissueRange(fewest=FOCUS_TILES if by_tile else 1, most=None)
+    if not amount.fewest <= count <= (amount.most or count):
+        return "tissue"
+    if (
+        call == "negative"
+        and by_tile
+        and has_confident_focus(_log_odds(tiles.probabilities[:, positive]), tiles.places)
+    ):
+        return "focus"
+    return None
 
 
 def pool(tiles: TileScores, pooling: Pooling, positive: int = 0) -> Floats:
@@ -65,10 +86,9 @@ def pooling_statistic(tiles: TileScores, statistic: PoolingStatistic, positive: 
         return np.asarray((_softmax(tiles.evidence) * tiles.evidence).sum(axis=0))
     probabilities = tiles.probabilities.astype(np.float64).clip(SMALLEST_PROBABILITY, 1)
     if statistic in ("focus", "top_share"):
-        own = probabilities[:, positive]
-        log_odds = np.log(own / (1 - own).clip(SMALLEST_PROBABILITY))
+        log_odds = _log_odds(probabilities[:, positive])
         if statistic == "top_share":
-            return np.array([np.sort(log_odds)[-math.ceil(TOP_SHARE * len(own)) :].mean(), 0])
+            return np.array([np.sort(log_odds)[-math.ceil(TOP_SHARE * len(log_odds)) :].mean(), 0])
         assert tiles.places is not None
         return np.array([focus_level(log_odds, tiles.places), 0])
     if statistic == "mean_logit":
@@ -86,6 +106,11 @@ def influence(evidence: Floats, slide_probabilities: Floats) -> Floats:
 def slide_distance(distances: Floats) -> float:
     """Take the median of the tiles, so that a few folds or tissue edges do not make a slide unfamiliar."""
     return float(np.median(distances))
+
+
+def _log_odds(probabilities: Floats) -> Floats:
+    own = probabilities.astype(np.float64).clip(SMALLEST_PROBABILITY, 1)
+    return np.asarray(np.log(own / (1 - own).clip(SMALLEST_PROBABILITY)))
 
 
 def _softmax(logits: Floats) -> Floats:

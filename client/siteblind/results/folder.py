@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,14 +13,14 @@ from pydantic import TypeAdapter, ValidationError
 from siteblind._util.files import atomic_files, exclusive, short_digest, sweep_parts, write_text
 from siteblind.errors import SiteblindError
 from siteblind.model.shift import RECENT_SLIDES, Shift, Signature
-from siteblind.results.geojson import write_geojson
+from siteblind.results.geojson import is_our_geojson, write_geojson
 from siteblind.results.hdf5 import read_signature, stored_source_id, stored_tiles, write_hdf5, write_stamp_hdf5
 from siteblind.results.heatmap import HEATMAP_SUFFIX, heatmap_page
 from siteblind.results.matching import SlideIds, has_same_region, is_current, is_other_content, likeness
 from siteblind.results.previews import PREVIEW_FOLDER, PREVIEW_SUFFIXES, write_previews
 from siteblind.results.record import RecordHeader, SlideRecord
 from siteblind.results.result import ScoredResult, SlideResult
-from siteblind.results.summary import Columns, read_columns, summary_rows, write_summary
+from siteblind.results.summary import Columns, forget_columns, read_columns, summary_output, summary_rows, write_summary
 from siteblind.status import Status
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ class ResultFolder:
 
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path)
-        self._is_prepared = False
+        self._is_prepared, self._with_columns = False, set[str]()
         self._suffixed = defaultdict[str, set[str]](set)
         for file in self.path.glob("*.json"):
             if found := SUFFIXED.fullmatch(file.stem):
@@ -46,12 +47,16 @@ class ResultFolder:
         if not self.path.is_dir():
             raise SiteblindError(f"{self.path} is no folder of results; check the path.")
 
+    def require_writable(self, inputs: Iterable[Path | None] = ()) -> None:
+        """Refuse a folder in which the summary would replace a file of the user's."""
+        summary_output(self.path, lambda: bool(self.records()), inputs).require(["summary.csv", "index.html"])
+
     def prepare(self) -> None:
         """Create the folder, and clear what a killed run left in it."""
         if not self._is_prepared:
             self.path.mkdir(parents=True, exist_ok=True)
             sweep_parts(self.path)
-            self._is_prepared = True
+            self._is_prepared, self._with_columns = True, set(read_columns(self.path))
 
     def write(self, result: SlideResult) -> SlideRecord:
         """Replace the earlier result of this slide and region, never another's. A failure replaces only a failure.
@@ -68,8 +73,12 @@ class ResultFolder:
                     return result.record
                 earlier = [each for each in earlier if each.status == Status.FAILED]
             record: Any = result.record.model_copy(update={"name": self._name_for(result.record, earlier)})
+            is_same_slide = any(each.name == record.name and not is_other_content(each, record) for each in earlier)
+            if record.name in self._with_columns and not is_same_slide:
+                forget_columns(self.path, record.name)  # They are another slide's patient and label.
             self._write_files(result := replace(result, record=record))
-            self._remove(each for each in earlier if each.status == Status.FAILED and each.name != record.name)
+            outdated = (each for each in earlier if each.status == Status.FAILED or has_same_region(each, record))
+            self._remove(each for each in outdated if each.name != record.name)
         return result.record
 
     def finished(self, wanted: RecordHeader) -> SlideRecord | None:
@@ -116,6 +125,7 @@ class ResultFolder:
         with exclusive(self.path / LOCK_FILE):
             records = self.records()
             write_summary(self.path, records, shifts := self._shifts(records), columns or {})
+            self._with_columns.update(columns or ())
         return list(shifts.values())
 
     def _shifts(self, records: list[SlideRecord]) -> dict[tuple[str, str | None], Shift]:
@@ -130,8 +140,9 @@ class ResultFolder:
     def _write_files(self, result: SlideResult) -> None:
         files = self._files(result.record.name)
         if not isinstance(result, ScoredResult):
+            earlier = _read_record(files[-1])
             write_text(files[-1], result.record.to_json())
-            for stale in files[:-1]:
+            for stale in self._own_files(earlier)[:-1] if earlier else ():
                 stale.unlink(missing_ok=True)
             return
         for folder in (PREVIEW_FOLDER, STAMP_FOLDER):
@@ -146,7 +157,7 @@ class ResultFolder:
 
     def _remove(self, records: Iterable[SlideRecord]) -> None:
         for record in records:
-            for file in reversed(self._files(record.name)):
+            for file in reversed(self._own_files(record)):
                 file.unlink(missing_ok=True)
 
     def _is_whole(self, record: SlideRecord) -> bool:
@@ -161,18 +172,39 @@ class ResultFolder:
         names = [f"{name}.h5", f"{STAMP_FOLDER}/{name}.h5", f"{name}.geojson", f"{name}{HEATMAP_SUFFIX}", *previews]
         return [self.path / each for each in (*names, f"{name}.json")]
 
+    def _own_files(self, record: SlideRecord) -> list[Path]:
+        """List the files that a record vouches for. Annotations that a viewer has saved over ours are the user's."""
+        files = self._files(record.name)
+        if record.status != Status.SCORED:
+            return files[-1:]
+        return [file for file in files if file.suffix != ".geojson" or is_our_geojson(file)]
+
     def _name_for(self, record: RecordHeader, earlier: list[SlideRecord]) -> str:
         replaced = [each for each in earlier if has_same_region(each, record)]
         replaced.sort(key=lambda each: each.status == Status.FAILED)
-        if replaced := replaced or [each for each in earlier if each.status == Status.FAILED]:
-            return replaced[0].name
-        files = self._files(record.name)
-        is_unfinished = not _read_record(files[-1]) and stored_source_id(files[0]) == record.provenance.source_id
-        # Anything else under the plain name is another result, or the user's own annotations or features.
-        if is_unfinished or not any(map(Path.exists, files)):
-            return record.name
-        self._suffixed[record.name].add(name := _distinct_name(SlideIds.of(record)))
+        for each in replaced or [each for each in earlier if each.status == Status.FAILED]:
+            if self._is_free(each.name, self._own_files(each)):
+                return each.name
+        distinct = _distinct_name(SlideIds.of(record))
+        others = (f"{record.name}-{short_digest(distinct, number)[:8]}" for number in count())
+        # Anything else under a name is another result, or the user's own annotations or features.
+        name = next(
+            each
+            for each in chain([record.name, distinct], others)
+            if self._is_free(each, self._unfinished(each, record))
+        )
+        if name != record.name:
+            self._suffixed[record.name].add(name)
         return name
+
+    def _is_free(self, name: str, replaceable: list[Path]) -> bool:
+        return not any(file.exists() for file in self._files(name) if file not in replaceable)
+
+    def _unfinished(self, name: str, record: RecordHeader) -> list[Path]:
+        """List what a run left under this name when it was killed while it wrote this slide."""
+        files = self._files(name)
+        is_unfinished = not _read_record(files[-1]) and stored_source_id(files[0]) == record.provenance.source_id
+        return files if is_unfinished else []
 
 
 def _distinct_name(slide: SlideIds) -> str:

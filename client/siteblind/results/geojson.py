@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from siteblind._util.outputs import starts_with
 from siteblind.results.palette import class_colours
 from siteblind.results.result import ScoredResult
 
 FORMAT_VERSION = 1
+FILE_START = '{"type":"FeatureCollection","siteblind":'
 FEATURE_START = (
     '{"type":"Feature","geometry":{"type":"Polygon","coordinates":[[[%d,%d],[%d,%d],[%d,%d],[%d,%d],[%d,%d]]]},'
     '"properties":{"objectType":"tile","isLocked":true'
@@ -23,10 +25,15 @@ def write_geojson(path: Path, result: ScoredResult) -> None:
     )
     with path.open("w", encoding="utf-8") as file:
         # Written a tile at a time: as one object, a large slide's features take hundreds of megabytes.
-        file.write(f'{{"type":"FeatureCollection","siteblind":{about},"features":[')
+        file.write(f'{FILE_START}{about},"features":[')
         for index, feature in enumerate(_features(result)):
             file.write(("," if index else "") + "\n" + feature)
         file.write("\n]}\n")
+
+
+def is_our_geojson(path: Path) -> bool:
+    """A viewer that saves the file drops our key. One that is missing or empty holds nothing to lose."""
+    return not (path.exists() and path.stat().st_size) or starts_with(path, FILE_START)
 
 
 def _features(result: ScoredResult) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""`NAME.h5`, laid out for the readers of TRIDENT and CLAM."""
+"""`NAME.h5`, laid out as TRIDENT's and CLAM's own."""
 
 import io
 from contextlib import suppress
@@ -10,6 +10,7 @@ import numpy as np
 
 from siteblind._util.files import short_digest
 from siteblind.model.card import ModelCard
+from siteblind.model.names import name_key
 from siteblind.model.shift import Signature
 from siteblind.results.result import ScoredResult
 from siteblind.types import Floats
@@ -25,7 +26,13 @@ class StoredSignature(NamedTuple):
     signature: Signature
 
 
-def write_hdf5(path: Path, result: ScoredResult) -> None:
+class KeptTiles(NamedTuple):
+    features: Floats
+    patient: str | None
+    """This digest tells one patient's slides from another's."""
+
+
+def write_hdf5(path: Path, result: ScoredResult, patient: str | None = None) -> None:
     record, tiles = result.record, result.tiles
     geometry, tiling = record.geometry, record.provenance.tiling
     # The HDF5 library crashes if a disk fills under it, so the file is put together in memory.
@@ -58,7 +65,8 @@ def write_hdf5(path: Path, result: ScoredResult) -> None:
         if result.signature is not None:
             file.create_dataset("signature", data=result.signature.values).attrs["baseline"] = result.signature.baseline
         if result.reference is not None:
-            file.create_dataset("reference", data=result.reference).attrs["made_by"] = _feature_source(result.card)
+            about = {"made_by": _feature_source(result.card)} | ({"patient": patient} if patient else {})
+            file.create_dataset("reference", data=result.reference).attrs.update(about)
         for name in ("evidence", "on_grid"):
             if (values := getattr(tiles, name)) is not None:
                 file[name] = values
@@ -86,13 +94,12 @@ def read_signature(path: Path) -> StoredSignature | None:
     return None
 
 
-def read_reference(path: Path, site: str, card: ModelCard) -> Floats | None:
+def read_reference(path: Path, site: str, card: ModelCard) -> KeptTiles | None:
     """Return the raw features that a result kept, if they are of this site and fit this model."""
     with suppress(OSError, KeyError), h5py.File(path, locking=False) as file:
-        if file.attrs["site"].casefold() == site.casefold() and file["reference"].attrs["made_by"] == _feature_source(
-            card
-        ):
-            return np.asarray(file["reference"])
+        kept = file["reference"]
+        if name_key(file.attrs["site"]) == name_key(site) and kept.attrs["made_by"] == _feature_source(card):
+            return KeptTiles(np.asarray(kept), kept.attrs.get("patient"))
     return None
 
 

@@ -89,7 +89,11 @@ def _panel(result: ScoredResult, um_per_px: float) -> Image.Image:
     caption = [
         *textwrap.wrap(f"Call: {record.call_text}" if record.call_text else "", 46),
         *([] if focus is None else [f"Area {area:.2f} mm², largest focus {focus:.1f} mm"]),
-        *(["This slide is unlike the model's training data.", ""] if record.unfamiliar else []),
+        *(
+            ["This slide is unlike the model's training data.", ""]
+            if record.unfamiliar and not record.call_text
+            else []
+        ),
         f"Tiles: {record.tiles:,}" + (f", with {record.coverage}" if record.coverage else ""),
         *textwrap.wrap(f"Model: {record.model.name}", 46),
         *textwrap.wrap(f"Profile: {record.profile_text}", 46),

@@ -8,6 +8,7 @@ from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from siteblind._util.documents import Document
 from siteblind.model.card import Call, ModelIdentity, ScoreKind, Tiling
+from siteblind.model.choices import NO_CALL_TEXT, NoCall
 from siteblind.status import Status
 from siteblind.tiler.job import Geometry
 
@@ -29,8 +30,8 @@ class Provenance(Document):
 
 KEY_ORDER = (
     "format_version", "name", "status", "site", "profile", "mask", "tiles", "tissue_scored", "dropped", "probabilities",
-    "score_kind", "positive", "call", "threshold", "area_mm2", "largest_focus_mm", "unfamiliar", "unfamiliarity",
-    "annotations", "error", "model", "geometry", "provenance",
+    "score_kind", "positive", "call", "no_call", "threshold", "area_mm2", "largest_focus_mm", "unfamiliar",
+    "unfamiliarity", "annotations", "error", "model", "geometry", "provenance",
 )  # fmt: skip
 SINCE_FORMAT_2 = (
     "site", "profile", "mask", "tissue_scored", "content_id", "files_id", "score_kind", "positive", "call", "threshold",
@@ -45,6 +46,8 @@ class Findings(Document):
     probabilities: dict[str, float]
     """The classes are in the order of the tiles' probabilities."""
     call: Call | None = None
+    no_call: NoCall | None = None
+    """This says why a model that makes calls made none. Format 2 lacks it, and had only the first cause."""
     area_mm2: dict[str, float] | None
     largest_focus_mm: float | None = None
     unfamiliar: bool
@@ -62,7 +65,7 @@ class AnnotationRecord(Document):
 class RecordHeader(Document):
     """What is known of a slide's result before the slide is read."""
 
-    format_version: Literal[1, 2] = 2
+    format_version: Literal[1, 2, 3] = 3
     name: str
     site: str | None = None
     profile: str | None = None
@@ -82,6 +85,9 @@ class RecordHeader(Document):
         for key in SINCE_FORMAT_2 if self.format_version == 1 else ():
             fields.pop(key, None)
             fields.get("provenance", {}).pop(key, None)
+        parts = (each["findings"] for each in fields.get("annotations", ()) if each["findings"])
+        for findings in (fields, *parts) if self.format_version < 3 else ():
+            findings.pop("no_call", None)
         return fields
 
 
@@ -104,7 +110,9 @@ class ScoredRecord(RecordHeader, Findings):
         """Say in words what the slide is called, if the model makes calls."""
         if self.threshold is None:
             return None
-        return f"{self.call} for {self.positive}" if self.call else "no call"
+        if self.call:
+            return f"{self.call} for {self.positive}"
+        return f"no call, as {NO_CALL_TEXT[self.no_call or 'unfamiliar']}"
 
     @property
     def coverage(self) -> str | None:
@@ -124,6 +132,7 @@ class _UnscoredRecord(RecordHeader):
     score_kind: None = None
     positive: None = None
     call: None = None
+    no_call: None = None
     threshold: None = None
     area_mm2: None = None
     largest_focus_mm: None = None

@@ -1,5 +1,6 @@
 """`summary.csv` and `index.html`, with a row for each slide, and `annotations.csv`, with one for each annotation."""
 
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Literal
 
@@ -7,7 +8,8 @@ import jinja2
 
 from siteblind._util.documents import Document
 from siteblind._util.files import write_text
-from siteblind._util.tables import write_csv
+from siteblind._util.outputs import Output, starts_with
+from siteblind._util.tables import csv_bytes
 from siteblind.errors import SiteblindError
 from siteblind.model.shift import Shift
 from siteblind.results.heatmap import HEATMAP_SUFFIX
@@ -16,6 +18,13 @@ from siteblind.results.previews import PREVIEW_FOLDER, PREVIEW_SUFFIXES
 from siteblind.results.record import Findings, SlideRecord
 
 COLUMNS_FILE = ".columns"
+STARTS = {
+    "summary.csv": "slide,status,tiles,",
+    "annotations.csv": "slide,annotation,name,classification,tiles,",
+    "index.html": '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n<meta name="viewport" '
+    'content="width=device-width, initial-scale=1">\n<title>siteblind results</title>',
+}
+"""These tell our files from the user's in a folder that has no ledger."""
 type Columns = dict[str, dict[str, str]]
 """These are the cells of the user's own table, by the name of a result and then by column."""
 type Shifts = dict[tuple[str, str | None], Shift]
@@ -33,24 +42,34 @@ def read_columns(folder: Path) -> Columns:
     return StoredColumns.parse(path.read_bytes(), path, SiteblindError).columns if path.exists() else {}
 
 
+def forget_columns(folder: Path, name: str) -> None:
+    columns = {each: cells for each, cells in read_columns(folder).items() if each != name}
+    write_text(folder / COLUMNS_FILE, StoredColumns(columns=columns).to_json())
+
+
+def summary_output(folder: Path, has_records: Callable[[], bool], inputs: Iterable[Path | None] = ()) -> Output:
+    return Output(folder, "score", inputs, lambda path: starts_with(path, STARTS[path.name]) and has_records())
+
+
 def write_summary(folder: Path, records: list[SlideRecord], shifts: Shifts, new_columns: Columns) -> None:
     known = read_columns(folder) | new_columns
     if columns := {record.name: known[record.name] for record in records if record.name in known}:
         write_text(folder / COLUMNS_FILE, StoredColumns(columns=columns).to_json())
-    _write_rows(folder / "summary.csv", summary_rows(records, shifts, columns))
+    files = {"summary.csv": _table(summary_rows(records, shifts, columns))}
     if annotations := _annotation_rows(records):
-        _write_rows(folder / "annotations.csv", annotations)
+        files["annotations.csv"] = _table(annotations)
     page = jinja2.Template(Path(__file__).with_name("index.html").read_text("utf-8"), autoescape=True).render(
         records=records,
         classes=_names(records, "probabilities"),
         models={record.model.id: record.model for record in records}.values(),
+        engines={record.provenance.engine for record in records},
         shifts=shifts.values(),
         legend=lambda classes, positive: list(zip(classes, class_colours(classes, positive), strict=True)),
         heatmap_suffix=HEATMAP_SUFFIX,
         preview_folder=PREVIEW_FOLDER,
         preview_suffixes=PREVIEW_SUFFIXES,
     )
-    write_text(folder / "index.html", page)
+    summary_output(folder, lambda: bool(records)).write(files | {"index.html": page.encode()}, stale=list(STARTS))
 
 
 def summary_rows(records: list[SlideRecord], shifts: Shifts, columns: Columns) -> list[Row]:
@@ -64,6 +83,7 @@ def summary_rows(records: list[SlideRecord], shifts: Shifts, columns: Columns) -
         row |= {name: getattr(record, name) for name in ("error", "tissue_scored", "mask", "site", "profile")}
         row["site_shifted"] = (record.model.id, record.site) in shifts
         row |= {name: getattr(record, name) for name in ("score_kind", "call", "largest_focus_mm")}
+        row |= {"no_call": record.no_call, "engine": record.provenance.engine}
         cells = columns.get(record.name, {})
         rows.append(row | {f"cohort_{name}" if name in row else name: cells.get(name) for name in theirs})
     return rows
@@ -75,7 +95,7 @@ def _annotation_rows(records: list[SlideRecord]) -> list[Row]:
         {"slide": record.name, "annotation": number, "name": each.name, "classification": each.classification}
         | _scores(each.findings, classes, measured)
         | {"score_kind": record.score_kind}
-        | {name: getattr(each.findings, name, None) for name in ("call", "largest_focus_mm")}
+        | {name: getattr(each.findings, name, None) for name in ("call", "largest_focus_mm", "no_call")}
         for record in records
         for number, each in enumerate(record.annotations, 1)
     ]
@@ -95,5 +115,5 @@ def _scores(found: SlideRecord | Findings | None, classes: list[str], measured: 
     }
 
 
-def _write_rows(path: Path, rows: list[Row]) -> None:
-    write_csv(path, list(rows[0]) if rows else ["slide", "status"], (list(row.values()) for row in rows))
+def _table(rows: list[Row]) -> bytes:
+    return csv_bytes(list(rows[0]) if rows else ["slide", "status"], (list(row.values()) for row in rows))

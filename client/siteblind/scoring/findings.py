@@ -49,7 +49,7 @@ def slide_result(header: RecordHeader, card: ModelCard, found: RunOutputs, mask:
     )
     pictures, signature = Pictures(found.survey.overview, found.survey.tissue, found.top_tiles.pixels()), None
     if card.signature_width:
-        expected = baseline(card, card.find_profile(header.profile))
+        expected = baseline(card, card.profile_number(header.profile))
         signature = Signature(found.arrays[contract.SIGNATURE].mean(axis=0), expected)
     reference = np.concatenate(found.sample) if found.sample else None
     return ScoredResult(record, card, tiles, pictures, signature, reference)

@@ -63,16 +63,20 @@ def find_tasks(paths: list[Path], options: ScoreOptions) -> list[SlideTask]:
 
 
 def score_slides(
-    tasks: list[SlideTask], out: Path, settings: RunnerSettings, observer: RunObserver
+    tasks: list[SlideTask], out: Path, settings: RunnerSettings, observer: RunObserver, table: Path | None = None
 ) -> list[list[SlideRecord]]:
-    """Score the slides into the folder `out`, and return for each the record of each of its scenes."""
+    """Score the slides into the folder `out`, and return for each the record of each of its scenes.
+
+    `table` is the file that the tasks came from.
+    """
     folder, records = ResultFolder(out), list[list[SlideRecord]]()
-    folder.prepare()
+    folder.require_writable([table])
     samples = [Sample(task.path.absolute(), task.options.mpp, task.options.scene) for task in tasks]
     with open_runner(replace(settings, samples=samples)) as runner:
         run = _Run(Scorer(runner), folder, observer)
-        for site in dict.fromkeys(task.options.site for task in tasks if task.options.needs_profile):
-            run.scorer.card.require_profile(site)
+        for task in {task.options.site: task for task in tasks}.values():  # This refuses a wrong site or model.
+            run.scorer.header(task.path, replace(task.options, mask=None))
+        folder.prepare()
         observer.started(run.scorer.card, run.scorer.engine)
         try:
             for task, outcomes in zip(tasks, map_overlapped(run.score, tasks, runner.slides_at_once), strict=True):

@@ -16,7 +16,8 @@ from siteblind._util.files import file_sha256, short_digest
 from siteblind._util.listening import LOOPBACK
 from siteblind._util.tls import Tls
 from siteblind.errors import ServerError, SlideError
-from siteblind.model.card import ModelCard, Tiling
+from siteblind.model.card import ModelCard, ModelIdentity, Tiling
+from siteblind.model.pooling import CALL_REVISION
 from siteblind.results.record import FailedRecord, Provenance, RecordHeader, SlideRecord
 from siteblind.results.result import SlideResult, TileResults, UnscoredResult
 from siteblind.scoring.arguments import checked_tiles, require_types, steps_for
@@ -49,6 +50,8 @@ class ScoreOptions:
     overlap: float = 0
     needs_profile: bool = True
     """Otherwise a site without a profile takes the path for an unnamed hospital, and its record says so."""
+    model: ModelIdentity | None = None
+    """If this is given, any other version of the model is refused before it scores."""
     reference_tiles: int = 0
     """The raw features of this many tiles are kept, so that the site can later join the model."""
 
@@ -134,7 +137,7 @@ class Scorer(AbstractContextManager["Scorer"]):
             version,
             contract.ENSEMBLE,
             outputs=[*contract.adaptor_outputs(card), *[contract.FEATURES] * options.raw_features],
-            site=card.find_profile(header.profile) if card.profiles else None,
+            site=card.profile_number(header.profile) if card.profiles else None,
             sample=options.reference_tiles,
         )
         return slide_result(header, card, self.runner.run(request, progress), options.mask)
@@ -150,7 +153,7 @@ class Scorer(AbstractContextManager["Scorer"]):
         card, tiling = card_and_tiling(version := self._current_version())
         pixels, runs = checked_tiles(tiles, mpp, tiling, version.backbone.encoder.input_px), []
         outputs = [*contract.adaptor_outputs(card), *[contract.FEATURES] * raw_features]
-        number, size = card.require_profile(site), max(1, BYTES_PER_JOB // pixels[0].nbytes)
+        number, size = card.profile_number(site), max(1, BYTES_PER_JOB // pixels[0].nbytes)
         for start in range(0, len(pixels), size):
             patches = [(tile, None) for tile in np.ascontiguousarray(pixels[start : start + size])]
             job = PatchJob(list(patches), pixels.shape[1], tiling.colour, tiling.stain)
@@ -205,13 +208,16 @@ def _absolute(slide: Location | str) -> Location:
 
 def _header(version: ModelVersion, slide: Location, options: ScoreOptions) -> RecordHeader:
     (card, tiling), engine = card_and_tiling(version), version.backbone.engine
+    if options.model not in (None, card.identity):
+        raise ServerError(f"The server has another model or version, {card.name}; give its folder as `model=`.")
     mask = _mask_digest(options.mask) if options.mask else None
-    number = card.require_profile(options.site) if options.needs_profile else card.find_profile(options.site)
+    number = card.profile_number(options.site, options.needs_profile)
+    calls = [CALL_REVISION] if card.operating_point else []
     provenance = Provenance(
         engine=engine,
         tiling=tiling,
         inputs_id=short_digest(
-            TILER_REVISION, options.mpp, mask, options.raw_features, engine, number, steps_for(options.overlap)
+            TILER_REVISION, options.mpp, mask, options.raw_features, engine, number, steps_for(options.overlap), *calls
         ),
         **slide_ids(slide),
     )

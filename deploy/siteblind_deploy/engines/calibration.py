@@ -1,9 +1,9 @@
 """Puts an int8 backbone into a repository, for servers that have no slides on which to try one."""
 
 import shutil
-import tempfile
 from pathlib import Path
 
+from siteblind._util.files import temporary_folder
 from siteblind.errors import ModelError
 from siteblind.results.folder import is_result_picture
 from siteblind.scoring.runner import Sample
@@ -24,8 +24,8 @@ def calibrate_on_slides(repository: Path, paths: list[Path], mpp: float | None =
     if fault := gate.fault_on(ENGINE, tiles):
         raise ModelError(f"int8 fails the parity gate on these tiles ({fault}); the repository is as it was.")
     if not (target := gate.graph.parent / contract.INT8_FILE).exists():
-        with tempfile.TemporaryDirectory(prefix=".part-", dir=gate.graph.parent) as folder:
+        with temporary_folder(gate.graph.parent) as folder:
             staged = shutil.copytree(
-                int8_graph(gate.graph).parent, Path(folder, "int8"), ignore=shutil.ignore_patterns(".*")
+                int8_graph(gate.graph).parent, folder / "int8", ignore=shutil.ignore_patterns(".*")
             )
             staged.rename(target.parent)

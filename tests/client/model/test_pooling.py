@@ -57,3 +57,35 @@ def test_an_unfamiliar_slide_keeps_its_score_and_gets_no_call():
     familiar, unfamiliar = (score_slide(card, tiles, np.full(16, distance)) for distance in (1, 3))
     assert (familiar.call, unfamiliar.call) == ("positive", None)
     assert familiar.probabilities == unfamiliar.probabilities
+
+
+def call_of(cancer, rows, columns, is_placed=True):
+    """The starter's call on a benign slide in which these tiles have these probabilities of cancer."""
+    own = np.full((rows, columns), 0.05)
+    for tiles, probability in cancer:
+        own[tiles] = probability
+    tiles = TileScores(np.c_[own.ravel(), 1 - own.ravel()], places=grid(rows, columns) if is_placed else None)
+    found = score_slide(read_card(STARTER), tiles, np.ones(own.size))
+    return found.call or found.no_call
+
+
+@pytest.mark.parametrize(
+    ("cancer", "rows", "columns", "expected"),
+    [
+        ([], 20, 25, "negative"),
+        ([(np.s_[::4, ::4], 0.9)], 20, 25, "negative"),
+        ([(np.s_[:3, :3], 0.97)], 20, 25, "positive"),
+        ([(np.s_[5, 3:10], 0.97)], 200, 250, "focus"),
+        ([(np.s_[row : row + 2, :3], 0.95) for row in (0, 3, 6)], 9, 9, "focus"),
+        ([(np.s_[5, 5], 0.995)], 200, 250, "focus"),
+        ([(np.s_[1, 1], 0.96)], 4, 5, "focus"),
+        ([(np.s_[0, 0], 0.97)], 1, 1, "tissue"),
+        ([], 2, 3, "tissue"),
+    ],
+)
+def test_a_confident_focus_is_never_called_negative_and_a_scrap_gets_no_call(cancer, rows, columns, expected):
+    assert call_of(cancer, rows, columns) == expected
+
+
+def test_a_confident_tile_counts_without_places_too():
+    assert [call_of(cancer, 20, 25, is_placed=False) for cancer in ([], [((5, 5), 0.995)])] == ["negative", "focus"]

@@ -1,6 +1,7 @@
 import csv
 import json
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -161,3 +162,39 @@ def test_a_class_name_in_any_script_gets_a_font_that_has_it(name):
     assert text == name
     assert bytes(font.getmask(name)) != bytes(font.getmask("\uffff" * len(name)))
     assert legible("a\U0010fffd", 18)[0] == "a<10FFFD>"
+
+
+def changed(result, **provenance):
+    record = result.record
+    return replace(
+        result, record=record.model_copy(update={"provenance": record.provenance.model_copy(update=provenance)})
+    )
+
+
+def test_a_replaced_slide_loses_the_patient_of_the_old_one_and_a_rescored_one_keeps_it(tmp_path):
+    ResultFolder(tmp_path).write(changed(made_up_result(), content_id="first"))
+    ResultFolder(tmp_path).write_summary({"slide": {"patient": "p1"}})
+    for content, expected in (("first", ["p1"]), ("second", [])):
+        (folder := ResultFolder(tmp_path)).write(changed(made_up_result(), content_id=content))
+        assert list(folder.to_pandas().get("patient", [])) == expected
+
+
+def test_versions_and_engines_are_told_apart(tmp_path):
+    (folder := ResultFolder(tmp_path)).write(made_up_result("a"))
+    folder.write(changed(made_up_result("b", "elsewhere"), engine="other"))
+    folder.write_summary()
+    assert [row["engine"] for row in csv.DictReader((tmp_path / "summary.csv").read_text().splitlines())] == [
+        "engine",
+        "other",
+    ]
+    assert f"{'0' * 16} on other" in (tmp_path / "index.html").read_text()
+
+
+@pytest.mark.parametrize("first", [as_failed(made_up_result()), made_up_result()], ids=["failed", "scored"])
+def test_annotations_that_were_saved_beside_a_result_outlive_the_next(tmp_path, first):
+    ResultFolder(tmp_path).write(first)
+    (tmp_path / "slide.geojson").write_text("annotations")
+    for _ in range(2):
+        ResultFolder(tmp_path).write(made_up_result())
+    assert (tmp_path / "slide.geojson").read_text() == "annotations"
+    assert [record.status for record in ResultFolder(tmp_path).records()] == ["scored"]

@@ -15,12 +15,12 @@ from siteblind_deploy import local_triton
 from siteblind_deploy.engines.loading import available_engines, load_engine
 from siteblind_deploy.engines.parity import mean_cosine
 from siteblind_deploy.engines.synthetic_tiles import synthetic_tiles
-from siteblind_training.adaptor.blind import fit_blind
-from siteblind_training.adaptor.paper import PaperSettings, fit_paper
+from siteblind_training.adaptor.paper import PaperSettings
 from siteblind_training.audit.metrics import macro_auc
 from siteblind_training.cohort.rows import Rows
 from siteblind_training.export.backbone import export_backbone
 from siteblind_training.export.repository import cached_backbone_repository
+from siteblind_training.fitting import fit_model
 from tests.support.cohorts import QUICK, feature_cohort
 from tests.support.faults import engine_faults
 from tests.support.small_models import timm_folder
@@ -108,5 +108,5 @@ def test_two_instances_on_one_gpu_keep_their_batches_apart(backbone):
 
 def test_both_methods_train():
     rows = Rows.of(*feature_cohort())
-    for fitted in (fit_blind(rows, QUICK), fit_paper(rows, PaperSettings(epochs=3))):
-        assert macro_auc(rows.label, fitted.apply(rows)[1]) > 0.9
+    for fitted in (fit_model(rows, QUICK), fit_model(rows, PaperSettings(epochs=3))):
+        assert macro_auc(rows.label, fitted.outputs(rows, named=False)["probabilities"]) > 0.9

@@ -14,6 +14,7 @@ from siteblind.gateway.jobs.retries import Retrier
 from siteblind.gateway.jobs.shift_watch import ShiftWatch
 from siteblind.gateway.jobs.state import State
 from siteblind.gateway.reports.context import ReportContext
+from siteblind.gateway.reports.lineage import patient_of
 from siteblind.gateway.reports.objects import result_objects, unscored_objects
 from siteblind.model.card import ModelIdentity
 from siteblind.results.hdf5 import read_signature, write_hdf5
@@ -48,7 +49,7 @@ class JobScorer:
         with metrics.STAGES.labels("write").time():
             kinds = self._config.pacs[request.pacs].objects
             sent, objects = result_objects(header, result, kinds, request.last)
-            retried(lambda: self._keep(job, result, objects))
+            retried(lambda: self._keep(job, result, objects, patient_of(header)))
         count_slide(record := result.record, request.site)
         self._shifts.observe(read_signature(self._state.results / f"{job}.h5"))
         return Outcome(
@@ -111,11 +112,11 @@ class JobScorer:
             fault = str(error)
         return retried(lambda: scorer.failure(series, options, fault))
 
-    def _keep(self, job: str, result: SlideResult, objects: dict[str, Any]) -> None:
+    def _keep(self, job: str, result: SlideResult, objects: dict[str, Any], patient: str) -> None:
         record, results = result.record, self._state.results
         if isinstance(result, ScoredResult):
             with atomic_files(results / f"{job}.h5") as (staged,):
-                write_hdf5(staged, result)
+                write_hdf5(staged, result, patient)
         write_text(results / f"{job}.json", record.to_json())
         for kind, dataset in objects.items():
             with atomic_files(self._state.outbox_file(job, kind)) as (staged,):

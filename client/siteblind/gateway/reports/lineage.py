@@ -8,6 +8,7 @@ from siteblind._util.files import short_digest
 
 MAKER = "siteblind"
 SUBJECT = ("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber")
+PATIENT_DIGITS = 4
 
 
 class ReportId(Document):
@@ -47,6 +48,12 @@ def subject_of(header: Any) -> str:
     """Return a digest of whose slide this is, which changes when the patient or the specimen is corrected."""
     values = (str(header.get(keyword) or "").strip(" ^\0") for keyword in (*SUBJECT, "ContainerIdentifier"))
     return short_digest(str(header.SeriesInstanceUID), *values)
+
+
+def patient_of(header: Any) -> str:
+    """Return a digest that one patient's slides share. It is so short that it fits many ids, and so names nobody."""
+    ids = [str(header.get(keyword) or "").strip() for keyword in ("PatientID", "IssuerOfPatientID")]
+    return short_digest(*ids if ids[0] else [str(header.StudyInstanceUID)])[:PATIENT_DIGITS]
 
 
 def derived_uid(name: str) -> str:

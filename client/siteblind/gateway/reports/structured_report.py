@@ -10,6 +10,7 @@ from pydicom.sr.codedict import codes
 
 from siteblind.gateway.reports.context import ReportContext, class_code, own_code
 from siteblind.gateway.reports.lineage import MAKER, ReportId, derived_uid
+from siteblind.model.choices import NO_CALL_TEXT
 from siteblind.results.record import ScoredRecord, SlideRecord
 from siteblind.status import JobState, Status
 from siteblind.types import Floats
@@ -22,7 +23,7 @@ OUTCOMES: dict[Status | JobState, Any] = {
     JobState.SET_ASIDE: own_code("SET-ASIDE", "Set aside without a score"),
 }
 CALLS = {"positive": codes.SCT.Positive, "negative": codes.SCT.Negative, None: own_code("NO-CALL", "No call")}
-PROFILE = own_code("PROFILE", "Hospital profile")
+PROFILE, NO_CALL = own_code("PROFILE", "Hospital profile"), own_code("NO-CALL-CAUSE", "Why there is no call")
 NOTICE, CAUSE = own_code("NOTICE", "Notice of the model"), own_code("CAUSE", "Cause of failure")
 NO_UNITS, SQUARE_MM = codes.UCUM.NoUnits, codes.UCUM.SquareMillimeter
 
@@ -66,8 +67,9 @@ def _findings(context: ReportContext, outline: Floats | None, comment: str | Non
     else:
         region = sr.ImageRegion3D("POLYGON", outline, hd.UID(header.FrameOfReferenceUID))
         group = sr.PlanarROIMeasurementsAndQualitativeEvaluations(referenced_region=region, **said)
-    texts = (context.cause, record and record.profile_text, comment, context.model.notice)
-    for name, text in zip((CAUSE, PROFILE, codes.DCM.Comment, NOTICE), texts, strict=True):
+    no_call = NO_CALL_TEXT[record.no_call] if record and record.no_call else None
+    texts = (context.cause, no_call, record and record.profile_text, comment, context.model.notice)
+    for name, text in zip((CAUSE, NO_CALL, PROFILE, codes.DCM.Comment, NOTICE), texts, strict=True):
         if text:
             group[0].ContentSequence.append(sr.TextContentItem(name, text, "CONTAINS"))
     return group

@@ -1,8 +1,7 @@
 """Decodes a JPEG 2000 tile at a reduced scale.
 
 Where a stream holds its coarse resolutions first, it also is the stream of a smaller picture, with bytes to spare. So
-we make its header say that. Pillow can leave resolutions out by itself, but holds the GIL while it decodes; releases of
-imagecodecs that can do it need NumPy 2, which Triton's wheel rules out. Marker segments are as in ITU-T T.800, annex A.
+we make its header say that. Marker segments are as in ITU-T T.800, annex A.
 """
 
 import struct
