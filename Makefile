@@ -31,6 +31,7 @@ benchmark: .venv/installed $(DEMO_SLIDE) $(PEER)/installed
 endurance: .venv/installed $(DEMO_SLIDE)
 	$(BIN)/python -m benchmarks.faults
 	$(BIN)/python -m benchmarks.soak
+	ALL_ESTIMATOR_CHECKS=1 $(BIN)/pytest tests/training/test_scikit_learn.py
 
 # These install and download nothing, so that they run on a GPU machine without internet.
 gpu: gpu-test gpu-benchmark

@@ -22,7 +22,7 @@ def main(table: str, matrix: str, positive: str, out: str) -> None:
     def ids(rows: pd.Series) -> dict[str, pd.Series]:
         return {name: cohort[name][rows] for name in ("site", "slide", "patient")}
 
-    model = SiteBlind(positive=positive, sensitivity=0.9).fit(features[~is_new], cohort.label[~is_new], **ids(~is_new))
+    model = SiteBlind(positive=positive, sensitivity=0.85).fit(features[~is_new], cohort.label[~is_new], **ids(~is_new))
     model = model.adapt(features[is_reference], **ids(is_reference))
     model.save(Path(out, "model"))
 

@@ -149,9 +149,9 @@ def test_a_rerun_recognises_the_results_and_brings_them_up_to_date(server, store
     run("score", slides.rename(tmp_path / folder), "--server", server.address, "--out", out, check=False)
     records = ResultFolder(out).records()
     assert [(record.name, record.format_version) for record in records] == [
-        ("glass", 2),
-        ("scored", 2),
-        ("unscaled", 2),
+        ("glass", 3),
+        ("scored", 3),
+        ("unscaled", 3),
     ]
 
 

@@ -40,9 +40,10 @@ def write_slides():
 def write_features(folder, work, encoder, sites):
     """Embed one drawn slide for each of the `sites`, which are keyed by its seed."""
     rows = [
-        f"{write_svs(work / f'{n}.svs', strip(n, n % 2), MPP).name},{site},{'ab'[n % 2]}" for n, site in sites.items()
+        f"{write_svs(work / f'{n}.svs', strip(n, n % 2), MPP).name},p{n},{site},{'ab'[n % 2]}"
+        for n, site in sites.items()
     ]
-    (work / "slides.csv").write_text("\n".join(["path,site,label", *rows]))
+    (work / "slides.csv").write_text("\n".join(["path,patient,site,label", *rows]))
     tiling = ["--tile-px", TILE_PX, "--tile-mpp", MPP, "--engine", "onnxruntime"]
     run("embed", work / "slides.csv", "--encoder", encoder, *tiling, "--out", work / folder.name)
     shutil.copytree(work / folder.name, folder, ignore=shutil.ignore_patterns("parts"))
@@ -54,7 +55,7 @@ def write_model(out, work):
     encoder = timm_folder(out / "encoder", embed_dim=12, img_size=32)
     cohort = write_features(out / "features", work, encoder, {n: "north" if n < 12 else "south" for n in range(24)})
     east = write_features(out / "east-features", work, encoder, dict.fromkeys(range(30, 40), "east"))
-    settings, calls = ["--steps", 20, "--width", 4], ["--positive", "b", "--sensitivity", 0.8]
+    settings, calls = ["--steps", 20, "--width", 4], ["--positive", "b", "--sensitivity", 0.75]
     run("train", *cohort, *settings, *calls, "--out", out / "trained", "--name", "released")
     run("adapt", *east, "--model", out / "trained", "--out", out / "model")
     run("export", out / "model", "--out", out / "repository", "--engine", "onnxruntime")

@@ -112,15 +112,23 @@ def test_the_gateway_names_the_profile_reports_a_shift_and_keeps_what_adapt_need
         }
         options = ["--dicom-port", orthanc.gateway_port, "--send-to", orthanc.peer, "--server", server.address]
         with Gateway(tmp_path, settings, *options) as gateway:
-            for site, series in {"north": [20], "west": range(1, 17)}.items():
-                files = [write_dicom(tmp_path / site, pixels(site, n), series=f"1.2.{n}")[0] for n in series]
+            for site, series in {"north": range(20, 28), "west": range(1, 17)}.items():
+                files = [
+                    write_dicom(
+                        tmp_path / site, pixels(site, n), series=f"1.2.{n}", PatientID=f"p{n % 9 * (site == 'west')}"
+                    )[0]
+                    for n in series
+                ]
                 storescu(orthanc.gateway_port, files, sender=site.upper())
-            for number in (20, *range(1, 17)):
+            for number in (*range(20, 28), *range(1, 17)):
                 gateway.finished(f"1.2.{number}")
             wait_until(lambda: metric(gateway.metrics_port, "siteblind_site_shift", site="west") > 1, 10)
         profiles = [content(*orthanc.find(series, "SR"))["Hospital profile"] for series in ("1.2.20", "1.2.1")]
     assert profiles == ["north", "none (unnamed hospital)"]
     adapt = ["adapt", "--state", gateway.state, "--model", folder / "model", "--out", tmp_path / "joined", "--site"]
-    assert "has kept 1 slides" in run(*adapt, "north", check=False).stderr
+    assert (
+        "has kept 8 slides of north with this model's encoder and tiling. They count as 1 patients"
+        in run(*adapt, "north", check=False).stderr
+    )
     run(*adapt, "west")
-    assert [(each.name, each.patients) for each in read_card(tmp_path / "joined").profiles][2:] == [("west", 16)]
+    assert [(each.name, each.patients) for each in read_card(tmp_path / "joined").profiles][2:] == [("west", 9)]

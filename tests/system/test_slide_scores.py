@@ -90,7 +90,8 @@ def test_a_table_of_slides_is_scored_with_its_columns_and_validated(slide, tmp_p
     summary = pd.read_csv(tmp_path / "out/summary.csv", dtype=str)
     assert (list(summary.patient), list(summary.cohort_status)) == (["007", "008", "009"], ["'=old", "new", "new"])
     for text in (said.stderr, (tmp_path / "out/index.html").read_text()):
-        assert f"{summary.call[0]} for cancer" in text
+        assert "no call, as it has too little or too much tissue" in text
+    assert list(summary.no_call[:2]) == ["tissue"] * 2
     tiles = ResultFolder(tmp_path / "out").to_anndata()
     assert (tiles.shape, list(tiles.obs.patient)) == ((10, 48), ["007"] * 6 + ["008"] * 4)
     tiles.write_h5ad(tmp_path / "tiles.h5ad")

@@ -12,7 +12,8 @@ from sklearn.calibration import calibration_curve
 from sklearn.exceptions import NotFittedError
 
 from siteblind import SiteblindError
-from siteblind_training import SiteBlind
+from siteblind_training import SiteBlind, open_features
+from siteblind_training.cohort.fingerprints import fingerprints, were_trained_on
 from siteblind_training.validation.statistics import by_patient, cases_of, figures_of
 from tests.support.cohorts import feature_cohort, focus_cohort, save_cohort
 from tests.support.programs import ROOT, run
@@ -30,8 +31,9 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("focus")
     cohort = COHORT.rename(columns={"label": "Final Diagnosis"}).assign(label="unused")
     arguments = [*save_cohort(folder, cohort[~IS_NEW], FEATURES[~IS_NEW]), "--out", folder / "model", "--steps", 5]
-    said = run("train", *arguments, "--label", "final diagnosis", "--positive", "Tumour", "--sensitivity", 0.9).stderr
-    assert "Disease AUC of slides out of fold, pooled by attention" in said
+    said = run("train", *arguments, "--label", "final diagnosis", "--positive", "Tumour", "--sensitivity", 0.85).stderr
+    assert "The model pools by attention" in said
+    assert "With 95% confidence, that gives a sensitivity of at least 0.85" in said
     return folder
 
 
@@ -72,15 +74,19 @@ def test_validate_agrees_with_scikit_learn_at_one_new_hospital(folder, model, tm
     assert list(slides.columns[:6]) == ["slide", "patient", "site", "label", "benign", "tumour"]
     assert (len(slides), report["left_out"]) == (30, {"no label": 1})
     slides, figures = slides.dropna(subset="label"), report["overall"]["slides"]
-    truth, called = slides.label == "tumour", slides.tumour >= report["threshold"]
+    truth, called, cleared = slides.label == "tumour", slides.call == "positive", slides.call == "negative"
     expected = {
         "auc": metrics.roc_auc_score(truth, slides.tumour),
         "sensitivity": metrics.recall_score(truth, called),
-        "specificity": metrics.recall_score(~truth, ~called),
+        "specificity": metrics.recall_score(~truth, cleared),
         "brier": metrics.brier_score_loss(truth, slides.tumour),
     }
     assert {name: figures[name]["value"] for name in expected} == pytest.approx(expected, abs=1e-5)
-    assert {each["slide"] for each in report["worst_errors"]} == set(slides.slide[truth != called]) != set()
+    assert (
+        {each["slide"] for each in report["worst_errors"]}
+        == set(slides.slide[np.where(truth, cleared, called)])
+        != set()
+    )
     assert report["hospitals"]["<b>Elsewhere</b>"]["profile"] is None
     assert "<b>Elsewhere" not in (tmp_path / "v/report.html").read_text()
 
@@ -109,6 +115,32 @@ def test_a_patient_is_positive_if_any_slide_is():
     assert (list(labels), list(highest[:, 1])) == ([1, 0], [0.7, 0.1])
 
 
+def test_validate_counts_what_the_clinic_would_be_told(folder, tmp_path):
+    cohort, features = COHORT[IS_NEW], FEATURES[IS_NEW].copy()
+    odd = cohort.slide.isin(cohort.slide[cohort.label == "tumour"].unique()[:9])
+    features[odd, -6:] += 4
+    said = run(
+        "validate", *save_cohort(tmp_path, cohort, features), "--model", folder / "model", "--out", tmp_path
+    ).stderr
+    overall = json.loads((tmp_path / "report.json").read_text())["overall"]
+    calls = overall["calls"]["positive"]
+    assert (sum(calls.values()), calls["no_call"] >= 9) == (10, True)
+    assert overall["slides"]["sensitivity"]["value"] == calls["positive"] / 10
+    assert f"Of 10 positive slides, {calls['positive']} are called positive" in said
+    assert "no call, as it is unlike the model's training data" in said
+
+
+def test_validate_finds_the_site_under_another_name_or_refuses(model, tmp_path):
+    def profiles(column):
+        table, _, matrix = save_cohort(tmp_path, COHORT[IS_NEW].rename(columns={"site": column}), FEATURES[IS_NEW])
+        with open_features(table, matrix, for_training=False) as features:
+            return set(model.validate(features).slides.profile)
+
+    assert profiles("Hospital") == {"hospital 0", "hospital 1"}
+    with pytest.raises(SiteblindError, match="has hospitals in the column origin"):
+        profiles("origin")
+
+
 @pytest.mark.parametrize("disguise", ["none", "case", "no patients", "all ids", "other features"])
 def test_a_training_patient_is_refused_as_external(model, disguise):
     rows = IS_NEW | (COHORT.patient == "p1-0-3")
@@ -120,6 +152,15 @@ def test_a_training_patient_is_refused_as_external(model, disguise):
     with pytest.raises(SiteblindError, match="trained on 1 of these patients") as refusal:
         model.validate(FEATURES[rows] + 0.01 * (disguise not in ("none", "all ids")), COHORT.label[rows], **given)
     assert "0-3" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(("trained", "given"), [("007", "7"), ("7", "7.0"), ("7.0", "0007")])
+def test_a_training_patient_is_known_after_a_spreadsheet_has_changed_the_id(trained, given):
+    stored = fingerprints(pd.DataFrame({"patient": [trained], "slide": "a"}), FEATURES[:1], b"graph")
+    assert list(were_trained_on(stored, pd.DataFrame({"patient": [given, "70"], "slide": ["b", "c"]}), None)) == [
+        True,
+        False,
+    ]
 
 
 def test_it_behaves_as_an_estimator_on_data_frames(tmp_path):
@@ -142,12 +183,13 @@ def test_it_behaves_as_an_estimator_on_data_frames(tmp_path):
         (lambda model: model.transform("features.npy"), TypeError, "not a path"),
         (lambda model: model.transform(COHORT), TypeError, "must all be numbers"),
         (lambda model: model.transform(FEATURES[0]), ValueError, "rows by columns"),
-        (lambda model: model.transform(FEATURES[:, :3]), SiteblindError, "3 wide"),
+        (lambda model: model.transform(FEATURES[:, :3]), SiteblindError, "X has 3 features"),
         (lambda model: model.transform(FEATURES * np.nan), SiteblindError, "not finite"),
         (lambda model: model.transform(FEATURES, site=["a"]), ValueError, "a value for each"),
         (lambda model: model.transform(FEATURES, site="Nowhere"), SiteblindError, "no profile"),
         (lambda model: model.validate(FEATURES, "other", **ids(slice(None))), SiteblindError, "none of the model's"),
-        (lambda _: SiteBlind().fit(FEATURES), TypeError, "hospital"),
+        (lambda _: SiteBlind().audit(FEATURES), TypeError, "hospital"),
+        (lambda _: SiteBlind(width=768).fit(FEATURES, **ids(slice(None))), SiteblindError, "at most 24 columns"),
         (
             lambda _: SiteBlind(positive="x").fit(FEATURES, COHORT.label, **ids(slice(None))),
             SiteblindError,

@@ -12,12 +12,12 @@ from PIL import Image
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold, cross_val_score
 
-from siteblind.errors import CohortError
+from siteblind.errors import CohortError, OutputError
 from siteblind.model.shift import Shift, Signature, baseline
 from siteblind_training import SiteBlind, debias, open_features
-from siteblind_training.adaptor.blind import fit_blind
 from siteblind_training.adaptor.sites import fit_sites
 from siteblind_training.cohort.rows import Rows
+from siteblind_training.fitting import Part, fit_model
 from siteblind_training.model_folder import read_card
 from tests.support.cohorts import QUICK, feature_cohort, graph_output, save_cohort
 from tests.support.programs import run
@@ -95,12 +95,21 @@ def test_too_few_slides_and_a_change_in_place_are_refused(model, tmp_path):
     assert "never changes" in run("adapt", *arguments, "--model", model, "--out", model, check=False).stderr
 
 
+def test_eight_slides_that_name_no_patient_are_not_eight_patients(model):
+    trained, rows = SiteBlind.load(model), (COHORT.patient == "p4-0-0").to_numpy()
+    with pytest.raises(CohortError, match="name no patient"):
+        trained.adapt(FEATURES[rows], site="new", slide=np.arange(10) % 8)
+    eight = COHORT.patient.str.match("p4-0-[0-7]$").to_numpy()
+    ids = dict.fromkeys(("slide", "patient"), COHORT.patient[eight])
+    assert trained.adapt(FEATURES[eight], site="new", **ids).card_.profiles[-1].patients == 8
+
+
 def test_embeddings_carry_no_training_labels():
     cohort, features = feature_cohort(sites=3, classes=1, patients=100, tiles=2, width=64)
     flips = np.random.default_rng(0).integers(2, size=300).repeat(2)
     rows = Rows.of(cohort.assign(label=flips.astype(str)), features)
     # The general path is mapped into the space of the profiles, and only that map may depend on the labels.
-    told, untold = (fit_blind(each, QUICK).apply(each)[0] for each in (rows, rows.unlabelled()))
+    told, untold = (fit_model(each, QUICK, Part.GENERAL_PATH).embed(each) for each in (rows, rows.unlabelled()))
     np.testing.assert_allclose(untold @ np.linalg.lstsq(untold, told, rcond=1e-5)[0], told, atol=1e-3)
     for embeddings in (told, fit_sites(rows, 48, 0).embed(rows)):
         scores = cross_val_score(
@@ -161,7 +170,7 @@ def test_a_folder_keeps_its_layout_coordinates_and_attributes(model, tmp_path):
         assert (stamp.attrs["unit"], stamp.attrs["siteblind_profile"], stamp["feats"].attrs["encoder"]) == (
             "um",
             "hospital 0",
-            "uni",
+            "uni+model",
         )
         assert (clam["coords"][9].tolist(), clam["coords"].attrs["patch_size"]) == ([18, 19], 256)
     before = (out / "stamp.h5").stat().st_ino
@@ -178,7 +187,7 @@ def test_files_of_the_user_are_never_replaced_and_an_empty_one_stays_empty(model
     (tmp_path / "pt_files").mkdir()
     (tmp_path / "pt_files/a.pt").touch()
     (table := tmp_path / "cohort.csv").write_text("slide\na\nb\n")
-    with pytest.raises(CohortError, match="would be lost"):
+    with pytest.raises(OutputError, match="would be lost"):
         debias.debias_features(table, tmp_path / "h5_files", model, tmp_path / "mine")
     debias.debias_features(table, tmp_path / "h5_files", model, tmp_path / "out")
     with h5py.File(tmp_path / "out/b.h5") as empty, h5py.File(tmp_path / "mine/a.h5") as mine:

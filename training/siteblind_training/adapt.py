@@ -1,5 +1,6 @@
 """Lets hospitals join a model, from their own unlabelled slides."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -11,20 +12,25 @@ import pandas as pd
 from siteblind.errors import CohortError, ModelError
 from siteblind.model.card import ModelCard, ProfileCard
 from siteblind.model.shift import PROFILE_ERROR, baseline, threshold
-from siteblind.results.hdf5 import read_reference
+from siteblind.results.hdf5 import KeptTiles, read_reference
 from siteblind.scoring.runner import RunnerSettings
 from siteblind.triton import contract
-from siteblind.types import Floats, Integers, Progress
-from siteblind_training.cohort.columns import read_cohort
-from siteblind_training.cohort.features import Features, require_fit
+from siteblind.types import Floats, Integers, Mask, Progress
+from siteblind_training.cohort.columns import NAMES_PATIENT, read_cohort
+from siteblind_training.cohort.features import Features
 from siteblind_training.embedding.embed import EmbedSettings, temporary_features
-from siteblind_training.model_folder import CARD_FILE, PRIOR_FILE, Model, read_card, sha256
+from siteblind_training.model_folder import FILES, PRIOR_FILE, Model, model_output, sha256
+from siteblind_training.profiles.belonging import require_belonging
 from siteblind_training.profiles.graph import GraphOutput, with_profiles
 from siteblind_training.profiles.prior import Prior
 from siteblind_training.profiles.profile import Profile, estimate_classes, fit_profile, shift_of
 
+log = logging.getLogger(__name__)
+
 FEWEST_PATIENTS, MOST_SLIDES, MOST_ROWS = 8, 200, 20_000
 TILES_PER_SLIDE = 200
+UNNAMED_SLIDES_PER_PATIENT = 2
+"""So many slides that name no patient count as one patient."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,7 @@ def adapt_model(model: Model, references: Iterable[Reference]) -> tuple[Model, S
     prior, card, profiles, shifts = Prior.parse(stored_prior(model)), model.card, {}, {}
     classify = GraphOutput(model.graph, contract.PROBABILITIES) if card.classes else np.ones_like
     for reference in references:
-        number = card.find_profile(reference.site) or len(card.profiles) + 1
+        number = card.profile_number(reference.site, required=False) or len(card.profiles) + 1
         profiles[number] = _profile(prior, reference.features, reference.patient, classify)
         shifts[reference.site] = _shifts(prior, reference, classify, baseline(card, 0))
         own = ProfileCard(name=reference.site, patients=len(np.unique(reference.patient)), adapted=True)
@@ -54,12 +60,12 @@ def adapt_model(model: Model, references: Iterable[Reference]) -> tuple[Model, S
     return replace(model, graph=graph, card=card.model_copy(update={"adaptor_sha256": sha256(graph)})), shifts
 
 
-def require_adaptable(model: Model, folder: Path, out: Path) -> None:
-    """Refuse before the slow part a model that takes no profiles, and an `out` that would replace a model."""
+def require_adaptable(model: Model, folder: Path, out: Path, inputs: list[Path | None]) -> None:
+    """Refuse before the slow part a model that takes no profiles, and an `out` that cannot be written."""
     stored_prior(model)
-    is_another_model = (out / CARD_FILE).exists() and read_card(out).prior_sha256 != model.card.prior_sha256
-    if is_another_model or out.resolve() == folder.resolve():
+    if out.resolve() == folder.resolve():
         raise ModelError("A model never changes, so that its results can be traced; choose another `out=`.")
+    model_output(out, is_adapted=True, inputs=inputs).require(FILES)
 
 
 def stored_prior(model: Model) -> bytes:
@@ -72,8 +78,8 @@ def stored_prior(model: Model) -> bytes:
     return model.prior
 
 
-def references_in(features: Features, card: ModelCard) -> Iterator[Reference]:
-    require_fit(card, features.values.shape[1], features.card)
+def references_in(features: Features, model: Model) -> Iterator[Reference]:
+    require_belonging(model, features)
     _require_enough(cohort := features.cohort, features.table)
     for site, rows in cohort.groupby("site").indices.items():
         rows = rows[:: -(-len(rows) // MOST_ROWS)]
@@ -91,17 +97,21 @@ def gateway_reference(results: Path, site: str, card: ModelCard) -> Reference:
     """Gather the samples that the gateway kept of the site's latest slides."""
     if not results.is_dir():
         raise CohortError(f"{results.parent} is no gateway's folder; give the one that the gateway has as `state=`.")
-    slides: dict[str, Floats] = {}
+    slides: dict[str, KeptTiles] = {}
     for file in sorted(results.glob("*.h5"), key=lambda file: -file.stat().st_mtime):
         if len(slides) < MOST_SLIDES and (found := read_reference(file, site, card)) is not None:
             slides.setdefault(file.stem.rpartition("-")[0], found)
-    if len(slides) < FEWEST_PATIENTS:
+    patients = [each.patient or series for series, each in slides.items()]
+    if (
+        count := _counted(pd.Series(patients), np.array([bool(each.patient) for each in slides.values()], bool))
+    ) < FEWEST_PATIENTS:
         raise CohortError(
-            f"The gateway has kept {len(slides)} slides of {site} with this model's encoder and tiling, and a "
-            f"profile needs {FEWEST_PATIENTS}; check the site's name in `siteblind jobs`, or wait for more."
+            f"The gateway has kept {len(slides)} slides of {site} with this model's encoder and tiling. They count as "
+            f"{count} patients, and a profile needs {FEWEST_PATIENTS}; check the site's name in `siteblind jobs`, "
+            "or wait for more."
         )
-    patient = np.repeat(np.arange(len(slides)), [len(each) for each in slides.values()])
-    return Reference(site, np.concatenate(list(slides.values())), patient)
+    patient = np.repeat(pd.factorize(np.array(patients))[0], [len(each.features) for each in slides.values()])
+    return Reference(site, np.concatenate([each.features for each in slides.values()]), patient)
 
 
 def _require_enough(cohort: pd.DataFrame, table: Path | str) -> None:
@@ -109,11 +119,25 @@ def _require_enough(cohort: pd.DataFrame, table: Path | str) -> None:
         raise CohortError(
             f"{table}, line {unnamed.idxmax()}: no site; name the hospital that joins in a column `site`."
         )
-    if (patients := cohort.groupby("site").patient.nunique()).min() < FEWEST_PATIENTS:
-        raise CohortError(
-            f"{patients.idxmin()} has slides of {patients.min()} patients, too few to tell the hospital from them; "
-            f"give at least {FEWEST_PATIENTS}, and better 20."
-        )
+    for site, own in cohort.groupby("site"):
+        if (count := _counted(own.patient, own[NAMES_PATIENT].to_numpy())) < FEWEST_PATIENTS:
+            if own.patient.nunique() >= FEWEST_PATIENTS:
+                raise CohortError(
+                    f"{site} has slides that name no patient, and may be of few; give each patient's id in a column "
+                    f"`patient`, or give {FEWEST_PATIENTS * UNNAMED_SLIDES_PER_PATIENT} or more, each of another."
+                )
+            raise CohortError(
+                f"{site} has slides of {own.patient.nunique()} patients, too few to tell the hospital from them; "
+                f"give at least {FEWEST_PATIENTS}, and better 20."
+            )
+        if count < own.patient.nunique():
+            log.warning(
+                "Some slides of %s name no patient. If they are of few patients, its profile will be wrong.", site
+            )
+
+
+def _counted(patient: pd.Series, is_named: Mask) -> int:
+    return int(patient[is_named].nunique() + patient[~is_named].nunique() // UNNAMED_SLIDES_PER_PATIENT)
 
 
 def _profile(prior: Prior, features: Floats, patient: Integers, classify: Callable[[Floats], Floats]) -> Profile:

@@ -16,6 +16,17 @@ def patient_weights(patient: Integers, draws: int, random: np.random.Generator) 
     return np.vstack([np.ones(len(patient)), drawn[:, index]])
 
 
+def cross_validated_interval(draws: Floats) -> tuple[float, float] | None:
+    """Return the 95% interval of a figure from 0 to 1, given its value and then its draws from resampling patients.
+
+    Each patient also trains the models that score the others, which can double the variance that resampling shows.
+    """
+    if not (np.isfinite(draws[0]) and np.isfinite(draws[1:]).any()):
+        return None
+    low, high = draws[0] + math.sqrt(2) * (np.nanquantile(draws[1:], [0.025, 0.975]) - draws[0])
+    return round(max(0, float(low)), 4), round(min(1, float(high)), 4)
+
+
 def calibration_errors(confidence: Floats, is_true: Mask, weights: Floats) -> Floats:
     """Return the expected gap between a probability and how often what it states is true."""
     bins = np.eye(CALIBRATION_BINS)[calibration_bin(confidence)]

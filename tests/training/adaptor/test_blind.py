@@ -6,9 +6,9 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from siteblind_training.adaptor.blind import fit_blind
 from siteblind_training.audit.metrics import macro_auc
 from siteblind_training.cohort.rows import Rows
+from siteblind_training.fitting import Part, fit_model
 from siteblind_training.heads.slide_head import _are_single_patches
 from siteblind_training.model_folder import read_card
 from tests.support.cohorts import QUICK, feature_cohort, save_cohort
@@ -24,6 +24,11 @@ def trained(tmp_path_factory):
     arguments = save_cohort(folder, cohort[keep], features[keep])
     run("train", *arguments, "--out", folder / "model", "--steps", 400, "--width", 6)
     return read_card(folder / "model"), onnxruntime.InferenceSession(folder / "model/adaptor.onnx"), features
+
+
+def unnamed_outputs(train, test):
+    found = fit_model(train, QUICK, Part.GENERAL_PATH | Part.TILE_SCORES).outputs(test, named=False)
+    return found["embedding"], found["probabilities"]
 
 
 def test_the_hospital_goes_and_the_disease_stays_for_held_out_patients(trained):
@@ -51,7 +56,9 @@ def test_one_row_for_each_slide_is_not_taken_for_tile_labels():
 
 def test_a_seed_fixes_the_result():
     rows = Rows.of(*feature_cohort(patients=2, tiles=3))
-    first, again, other = (fit_blind(rows, replace(QUICK, seed=seed)).apply(rows)[0] for seed in (1, 1, 2))
+    first, again, other = (
+        fit_model(rows, replace(QUICK, seed=seed), Part.GENERAL_PATH).embed(rows) for seed in (1, 1, 2)
+    )
     assert np.array_equal(first, again)
     assert not np.allclose(first, other)
 
@@ -65,13 +72,13 @@ def test_any_shape_of_cohort_gives_a_model_that_holds_for_new_patients(shape, le
     features[:, 0] = 7
     rows = Rows.of(cohort, features)
     new = rows.folds(2, seed=0)[0]
-    embedding, probabilities = fit_blind(rows.subset(~new), QUICK).apply(rows.subset(new))
+    embedding, probabilities = unnamed_outputs(rows.subset(~new), rows.subset(new))
     assert np.isfinite(embedding).all()
     assert macro_auc(rows.label[new], probabilities) > least_auc
 
 
 def test_features_narrower_than_the_embedding_still_train():
     rows = Rows.of(*feature_cohort(patients=2, tiles=3, width=2))
-    embedding, probabilities = fit_blind(rows, QUICK).apply(rows)
+    embedding, probabilities = unnamed_outputs(rows, rows)
     assert (embedding.shape, np.isfinite(embedding).all()) == ((len(rows), 2), True)
     np.testing.assert_allclose(probabilities.sum(axis=1), 1, atol=1e-5)

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import croma
 import croma.downstream
@@ -62,14 +63,14 @@ def test_calibration_error_is_the_gap_between_confidence_and_accuracy():
     assert figures.calibration_error(np.array([0, 0, 0, 1]), np.tile([0.95, 0.05], (4, 1))) == pytest.approx(0.2)
 
 
-@pytest.mark.parametrize("method", ["combat", "leace"])
+@pytest.mark.parametrize("method", ["combat", "leace", "named"])
 def test_the_baselines_remove_a_linear_shift_and_keep_the_disease(method):
     rows = Rows.of(*feature_cohort(patients=60, tiles=2))
     fold = rows.folds(3, seed=0)[0]
     train, test = rows.subset(~fold), rows.subset(fold)
     outcome = run_method(method, train, test, QUICK)
     assert figures.macro_auc(test.site, linear_probe(outcome.seen, train.site, 3, outcome.unseen)) < 0.6
-    assert figures.macro_auc(test.label, outcome.probabilities) > 0.95
+    assert figures.macro_auc(test.label, linear_probe(outcome.seen, train.label, 2, outcome.unseen)) > 0.95
 
 
 @pytest.mark.parametrize("width", [24, 400])
@@ -92,7 +93,7 @@ def test_confounded_training_hurts_raw_features_and_not_erased_ones():
     ("leak", "disease", "words"),
     [
         (0.6, 0.9, "Little of.*is kept"),
-        (0.75, 0.8, "not gone.*suffers"),
+        (0.75, 0.8, "not gone.*suffers.*a loss of 0.100.*named.*suffers"),
         (0.97, 0.9, "not removed"),
         (None, 1, "too few"),
     ],
@@ -101,12 +102,13 @@ def test_the_verdict_follows_the_figures(leak, disease, words):
     def figures(*means):
         return {n: Figure(mean=m, std=0) for n, m in zip(("site_mlp", "site_linear", "disease"), means, strict=True)}
 
-    assert pd.Series([verdict(figures(1, 1, 0.9), figures(leak, leak and 0.5, disease))]).str.contains(words).all()
+    ours = figures(leak, leak and 0.5, disease)
+    assert pd.Series([verdict(figures(1, 1, 0.9), ours, ours)]).str.contains(words).all()
 
 
 def test_no_disease_signal_is_not_called_kept():
     figures = dict.fromkeys(("site_mlp", "site_linear", "disease"), Figure(mean=0.49, std=0))
-    assert "signal is absent" in verdict(figures, figures)
+    assert "signal is absent" in verdict(figures, figures, figures)
 
 
 @pytest.mark.parametrize(("patients", "is_judged"), [(10, True), (4, False)])
@@ -123,7 +125,7 @@ def test_evaluate_writes_one_self_contained_report_for_several_feature_sets(tmp_
     arguments = save_cohort(tmp_path, cohort, features)
     run("evaluate", *arguments, tmp_path / "noise.npy", "--out", tmp_path / "audit", "--steps", 10, "--width", 4)
     real, noise = json.loads((tmp_path / "audit/report.json").read_text())["feature_sets"]
-    assert list(real["methods"]) == ["raw", "combat", "leace", "paper", "blind"]
+    assert list(real["methods"]) == ["raw", "combat", "leace", "paper", "blind", "named"]
     assert real["methods"]["raw"]["figures"]["site_linear"]["interval"][0] > 0.95
     low, high = noise["methods"]["raw"]["figures"]["disease"]["interval"]
     assert low < noise["methods"]["raw"]["figures"]["disease"]["mean"] < high < 0.8
@@ -131,7 +133,15 @@ def test_evaluate_writes_one_self_contained_report_for_several_feature_sets(tmp_
     page = (tmp_path / "audit/report.html").read_text()
     assert page.index(real["verdict"]) < page.index("<table")
     assert "<b>" not in page
+    assert all(f"{real['methods']['blind']['confounded']['accuracy'][end]:.3f}" in page for end in (0, -1))
     assert page.count("src=") == page.count('src="data:') == 4
+
+
+def test_the_disease_is_judged_on_the_embedding_and_not_on_a_head_that_bypasses_it():
+    """The classes differ only between patients, where an embedding of one column does not look."""
+    rows = Rows.of(*feature_cohort(patients=20, tiles=4))
+    found = summarise([Experiments("a", rows, replace(QUICK, width=1), FOLDS).jobs()["fold", "blind", 1]()])
+    assert found["disease"].mean < 0.8 < 0.95 < found["disease_head"].mean
 
 
 def test_filtered_tiles_train_but_all_tiles_validate():

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from siteblind._util.tables import write_csv
 from siteblind.errors import CohortError
+from siteblind.model.names import name_key
 from siteblind_training.cohort.columns import read_cohort
 from siteblind_training.cohort.features import read_features
 from siteblind_training.cohort.table import read_table
@@ -52,7 +53,7 @@ def test_slide_defaults_to_path_and_patient_to_slide(tmp_path):
     ("text", "message"),
     [
         ("", "no column site"),
-        ("slide,hospital,label\na,x,IDC", "no column site"),
+        ("slide,where,label\na,x,IDC", "no column site"),
         ("site,label\nx,IDC", "no column slide"),
         ("slide,site,label\n", "no rows"),
         ("slide,site,label,Label\na,x,IDC,ILC", "two columns"),
@@ -61,6 +62,8 @@ def test_slide_defaults_to_path_and_patient_to_slide(tmp_path):
         ("slide,site,label\na,x,IDC\nb,x,idc", "line 3: the label differs from line 2"),
         ("slide,site,label\na,x,IDC\nb,x.,IDC", "line 3: the site differs from line 2"),
         ("slide,site,label\na,x,IDC\na,y,IDC", "line 3: this slide has another site"),
+        ("slide,site,patient\na,x,007\nb,y,7", "lines 2, 3: .* same number"),
+        ("slide,site,patient\na,x,1.23457E+11", "line 2: .* power of ten"),
         ("slide,site,label\na,Mayo, Rochester,IDC", "line 2: more cells"),
     ],
 )
@@ -112,3 +115,30 @@ def test_feature_rows_may_have_thousands_or_decimals(tmp_path, form):
     np.save(tmp_path / "features.npy", np.zeros((1200, 2)))
     features = read_features(tmp_path / "features.npy", cohort_from(tmp_path, f"slide,site,label,Feature Row\n{rows}"))
     assert list(features.cohort.slide) == list(map(str, range(1200)))
+
+
+@given(
+    number=st.integers(0, 10**6),
+    forms=st.lists(st.sampled_from(["{}", "{:07}", "{}.0", "{},00", "'{:03}", "{:,}"]), min_size=2),
+)
+def test_a_number_is_one_patient_site_and_label_however_it_is_written(tmp_path_factory, number, forms):
+    rows = "".join(f"s{line}" + f";{form.format(number)}" * 3 + "\n" for line, form in enumerate(forms))
+    cohort = cohort_from(tmp_path_factory.getbasetemp(), f"slide;patient;site;label\n{rows}")
+    assert list(cohort[["patient", "site", "label"]].nunique()) == [1, 1, 1]
+    assert name_key(cohort.patient.iloc[0]) == str(number)
+
+
+def test_names_that_only_look_like_one_number_stay_apart(tmp_path):
+    cohort = cohort_from(tmp_path, "slide,site,label\n01,x,1.1\n1,x,1.10\n2,x,10\n3,x,1\n")
+    assert (cohort.slide.nunique(), cohort.label.nunique()) == (4, 4)
+
+
+@pytest.mark.parametrize(("labels", "read"), [("+ - --", "+ - "), ("2+ - NA", "2+ - "), ("IDC - ILC", "IDC  ILC")])
+def test_a_dash_is_a_label_only_beside_a_plus(tmp_path, labels, read):
+    rows = "".join(f"s{line},x,{label}\n" for line, label in enumerate(labels.split()))
+    assert " ".join(cohort_from(tmp_path, f"slide,site,label\n{rows}").label) == read
+
+
+@pytest.mark.parametrize("name", ["Hospital", "centre", "Site ID", "institution"])
+def test_other_names_for_the_site_are_read(tmp_path, name):
+    assert list(cohort_from(tmp_path, f"slide,{name}\na,North\n").site) == ["North"]

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from siteblind.errors import CohortError
@@ -6,8 +7,9 @@ from siteblind.model.card import Pooling
 from siteblind.model.pooling import TileScores, pool, slide_distance
 from siteblind_training.cohort.rows import Rows
 from siteblind_training.heads.familiarity import fit_familiarity
-from siteblind_training.heads.operating_point import fit_operating_point
+from siteblind_training.heads.operating_point import fit_threshold
 from siteblind_training.heads.pooling import fit_pooling, fit_search
+from siteblind_training.heads.slide_head import Question, tissue_range
 from tests.support.cohorts import feature_cohort
 
 
@@ -44,19 +46,31 @@ def test_new_patients_are_flagged_at_the_stated_rate_and_another_stain_always():
     assert flagged(rows.subset(new).features() + 2) == 1
 
 
-def test_an_operating_point_gives_new_patients_the_sensitivity_that_was_asked_for():
-    random, is_positive = np.random.default_rng(0), np.arange(118) < 59
-    thresholds = [
-        fit_operating_point(random.random(118), is_positive, np.arange(118), 0.9).threshold for _ in range(400)
-    ]
-    assert 1 - np.mean(thresholds) == pytest.approx(0.9, abs=0.006)  # The scores are uniform.
+@pytest.mark.parametrize(
+    ("sensitivity", "patients", "rank"), [(0.95, 59, 1), (0.9, 45, 1), (0.9, 46, 2), (0.9, 200, 13)]
+)
+def test_the_sensitivity_that_was_asked_for_holds_in_19_cohorts_of_20(sensitivity, patients, rank):
+    cohorts = np.random.default_rng(0).random((600, patients))  # A threshold t then has the sensitivity 1 - t.
+    thresholds = np.array([fit_threshold(scores, np.arange(patients), sensitivity) for scores in cohorts])
+    assert np.array_equal(thresholds, np.sort(cohorts)[:, rank - 1])
+    assert np.mean(1 - thresholds >= sensitivity) > 0.93
 
 
-def test_one_patients_many_slides_count_once_in_the_operating_point():
-    scores, patient = np.r_[np.zeros(50), np.linspace(0.5, 1, 39), 0.1], np.r_[np.zeros(50), 1:41]
-    assert fit_operating_point(scores, np.arange(90) < 89, patient, 0.95).threshold == 0.5
-    with pytest.raises(CohortError, match="takes 99 held-out patients"):
-        fit_operating_point(scores, np.arange(90) < 89, patient, 0.99)
+def test_one_patients_many_slides_count_once_in_the_threshold():
+    scores, patient = np.r_[np.zeros(50), np.linspace(0.5, 1, 49)], np.r_[np.zeros(50), 1:50]
+    assert fit_threshold(scores, patient, 0.9) == 0.5
+    with pytest.raises(CohortError, match=r"takes 59 held-out patients.* there are 50.* at most 0\.94"):
+        fit_threshold(scores, patient, 0.95)
+
+
+@pytest.mark.parametrize(
+    ("counts", "expected"), [(range(40, 140), (12, 556)), ([500] * 50 + [400] * 50, (100, None)), ([1] * 9, (1, None))]
+)
+def test_the_range_of_tissue_is_open_above_if_the_slides_were_sampled(counts, expected):
+    slide = np.repeat(np.arange(len(counts)), counts).astype(str)
+    rows = Rows.of(pd.DataFrame({"slide": slide, "patient": slide, "site": "a", "label": "b"}), np.empty((0, 1)))
+    found = tissue_range(rows, Question(by_tile=False, positive=0, sensitivity=None))
+    assert (found.fewest, found.most) == expected
 
 
 @pytest.mark.parametrize("is_placed", [True, False])

@@ -1,6 +1,5 @@
 """Our method: a profile for each named hospital, an adversarially trained path for any other, and a disease head."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,9 +12,9 @@ from siteblind.types import Floats
 from siteblind_training.adaptor.disease import DiseaseSettings, fit_disease
 from siteblind_training.adaptor.general import GeneralSettings, fit_general, whitening
 from siteblind_training.adaptor.hardware import on_training_device, training_device
-from siteblind_training.adaptor.network import Adaptor, Affine, Fitted
+from siteblind_training.adaptor.network import Adaptor, Affine
 from siteblind_training.adaptor.reduction import SAMPLE_ROWS
-from siteblind_training.adaptor.sites import Sites, fit_sites
+from siteblind_training.adaptor.sites import Sites
 from siteblind_training.adaptor.tiles import TrainingTiles
 from siteblind_training.cohort.rows import Rows
 from siteblind_training.profiles.profile import general_profile, stacked
@@ -37,7 +36,7 @@ class BlindAdaptor(Adaptor):
     """Both paths end in the same space, so what is built on one also works on the other."""
 
     def __init__(
-        self, sites: Sites, general: nn.Module, disease: nn.Module | None, evidence: nn.Module | None = None
+        self, sites: Sites, general: nn.Module | None, disease: nn.Module | None, evidence: nn.Module | None = None
     ) -> None:
         super().__init__()
         self.reduce, self.general, self.disease, self.evidence = sites.reduce, general, disease, evidence
@@ -54,24 +53,17 @@ class BlindAdaptor(Adaptor):
         values = self.reduce(corrected)
         matrix, offset = self.profile_matrix.index_select(0, site), self.profile_offset.index_select(0, site)
         named = normalize(((values @ self.axes).unsqueeze(1) @ matrix).squeeze(1) + offset)
+        general = self.general(values) if self.general else torch.nan
         return {
-            contract.EMBEDDING: torch.where(site.unsqueeze(1) == 0, self.general(values), named),
+            contract.EMBEDDING: torch.where(site.unsqueeze(1) == 0, general, named),
             **({contract.PROBABILITIES: self.disease(values).softmax(dim=1)} if self.disease else {}),
             **({contract.EVIDENCE: self.evidence(values)} if self.evidence else {}),
             contract.SIGNATURE: values @ self.whitening,
         }
 
 
-def fit_blind(rows: Rows, settings: BlindSettings) -> Fitted:
-    rows = rows.thinned(settings.max_rows, settings.seed)
-    sites = fit_sites(rows, settings.width, settings.seed)
-    general, guess_site = fit_general_path(rows, sites, settings)
-    disease = fit_head(rows, sites, settings)[0] if rows.classes else None
-    return Fitted(BlindAdaptor(sites, general, disease), guess_site)
-
-
-def fit_general_path(rows: Rows, sites: Sites, settings: BlindSettings) -> tuple[nn.Module, Callable[[Rows], Floats]]:
-    """Return the network from reduced features to embeddings, and its adversary's guesses."""
+def fit_general_path(rows: Rows, sites: Sites, settings: BlindSettings) -> tuple[nn.Module, nn.Module]:
+    """Return the network from reduced features to embeddings, and that from raw features to its adversary's logits."""
     torch.manual_seed(settings.seed)
     rows, width = rows.unlabelled().with_unknown_class(), max(1, round(GENERAL_SHARE * sites.prior.axes.shape[1]))
     values = sites.values(rows).to(training_device())
@@ -82,11 +74,7 @@ def fit_general_path(rows: Rows, sites: Sites, settings: BlindSettings) -> tuple
     # The code is white, so this is the least-squares map to what the same tiles get under their own profiles.
     decoder = code(sites.values(sample)).T @ torch.tensor(sites.embed(sample)) / len(sample)
 
-    @torch.no_grad()
-    def guess_site(unseen: Rows) -> Floats:
-        return np.asarray(adversary(code(sites.values(unseen))).softmax(dim=1))
-
-    return nn.Sequential(code, Affine(torch.zeros(width), decoder)), guess_site
+    return nn.Sequential(code, Affine(torch.zeros(width), decoder)), nn.Sequential(sites.reduce, code, adversary)
 
 
 def fit_head(rows: Rows, sites: Sites, settings: BlindSettings) -> tuple[nn.Module, Floats]:
@@ -99,4 +87,4 @@ def fit_head(rows: Rows, sites: Sites, settings: BlindSettings) -> tuple[nn.Modu
 
 
 def _tensor(values: Floats) -> Tensor:
-    return torch.tensor(np.ascontiguousarray(values), dtype=torch.float32)
+    return torch.tensor(np.array(values, np.float32, order="C"))

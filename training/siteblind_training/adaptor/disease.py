@@ -11,7 +11,7 @@ from siteblind.types import Floats
 from siteblind_training.adaptor.calibration import fit_calibration
 from siteblind_training.adaptor.dependence import site_dependence
 from siteblind_training.adaptor.hardware import fast_matrices
-from siteblind_training.adaptor.tiles import TrainingTiles, centred, group_means
+from siteblind_training.adaptor.tiles import TrainingTiles, centred, group_means, steps_for
 from siteblind_training.cohort.rows import Rows
 
 FOLDS = 4
@@ -96,11 +96,12 @@ def _fit_discriminant(tiles: TrainingTiles, settings: DiseaseSettings) -> Tensor
 
 def _fit_network(tiles: TrainingTiles, settings: DiseaseSettings) -> nn.Module:
     width, size = tiles.values.shape[1], settings.batch_size
+    steps = steps_for(len(tiles.values), size, settings.steps)
     network = nn.Sequential(nn.Linear(width, settings.hidden), nn.GELU(), nn.Linear(settings.hidden, tiles.class_count))
     optimiser = torch.optim.AdamW(network.parameters(), settings.learning_rate, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, settings.learning_rate, total_steps=settings.steps)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, settings.learning_rate, total_steps=steps)
     class_weights = torch.bincount(tiles.label, tiles.bag_share)[tiles.label]
-    for batch in tiles.batches(tiles.bag_share / class_weights, settings.steps, size):
+    for batch in tiles.batches(tiles.bag_share / class_weights, steps, size):
         # Another slide's quirks, at random strength, keep the network from recognising slides.
         other = torch.randint(len(tiles.values), (size,))
         quirks = (tiles.bag_means[tiles.bag[other]] - tiles.class_means[tiles.label[other]]) * torch.randn(size, 1)

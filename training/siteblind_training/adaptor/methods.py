@@ -3,11 +3,10 @@
 from numbers import Integral
 
 from siteblind.errors import SiteblindError
-from siteblind_training.adaptor.blind import BlindSettings, fit_blind
+from siteblind_training.adaptor.blind import BlindSettings
 from siteblind_training.adaptor.general import GeneralSettings
-from siteblind_training.adaptor.network import Fitted
-from siteblind_training.adaptor.paper import PaperSettings, fit_paper
-from siteblind_training.cohort.rows import Rows
+from siteblind_training.adaptor.paper import PaperSettings
+from siteblind_training.adaptor.reduction import COMPONENTS
 
 type Settings = BlindSettings | PaperSettings
 MOST_STEPS = 100_000
@@ -26,6 +25,12 @@ def blind_settings(width: int | None = None, steps: int | None = None, seed: int
     return BlindSettings(width=width or BlindSettings.width, seed=seed, general=general)
 
 
+def require_width(width: int | None, rows: int, columns: int) -> None:
+    """Refuse a width that was asked for and cannot be had."""
+    if width and width > (most := min(COMPONENTS, rows, columns)):
+        raise SiteblindError(f"These features give an embedding of at most {most} columns; choose such a `width=`.")
+
+
 def choose_settings(method: str, width: int | None = None, steps: int | None = None, seed: int = 0) -> Settings:
     settings = blind_settings(width, steps, seed)
     if method not in ("blind", "paper"):
@@ -35,7 +40,3 @@ def choose_settings(method: str, width: int | None = None, steps: int | None = N
     if width or steps:
         raise SiteblindError("`method=paper` is the paper's recipe exactly; leave out `width=` and `steps=`.")
     return PaperSettings(seed=seed)
-
-
-def fit_adaptor(rows: Rows, settings: Settings) -> Fitted:
-    return fit_paper(rows, settings) if isinstance(settings, PaperSettings) else fit_blind(rows, settings)

@@ -1,16 +1,11 @@
 """What is kept of a trained adaptor. The adversary is no part of it, so it cannot be exported."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from siteblind.triton import contract
-from siteblind.types import Floats
 from siteblind_training.cohort.rows import Rows
 
 
@@ -52,22 +47,6 @@ class Adaptor(nn.Module):
 
     def forward(self, features: Tensor, site: Tensor) -> dict[str, Tensor]:
         return self.outputs(self.corrected(features, site), site)
-
-
-@dataclass(frozen=True)
-class Fitted:
-    adaptor: Adaptor
-    guess_site: Callable[[Rows], Floats]
-    """This gives the adversary's own probabilities, so that an audit can set them beside a fresh probe's."""
-
-    @torch.no_grad()
-    def apply(self, rows: Rows) -> tuple[Floats, Floats]:
-        """Return the embeddings and probabilities that the rows get if their hospital is not named."""
-        found = [self.adaptor(chunk, torch.zeros(len(chunk), dtype=torch.int32)) for chunk in rows.chunks()]
-        embeddings = torch.cat([each[contract.EMBEDDING] for each in found]).numpy()
-        if not rows.classes:
-            return embeddings, np.empty((len(rows), 0))
-        return embeddings, torch.cat([each[contract.PROBABILITIES] for each in found]).numpy()
 
 
 def mlp(*widths: int, leak: float = 0) -> nn.Sequential:

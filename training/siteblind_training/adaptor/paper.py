@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from siteblind.triton import contract
-from siteblind.types import Floats
 from siteblind_training.adaptor.hardware import training_device
-from siteblind_training.adaptor.network import Adaptor, Fitted, Standardise, mlp
+from siteblind_training.adaptor.network import Adaptor, Standardise, mlp
 from siteblind_training.adaptor.reversal import reverse_gradient
 from siteblind_training.cohort.rows import Rows
 
@@ -36,7 +34,8 @@ class PaperAdaptor(Adaptor):
         return {contract.EMBEDDING: embedding, contract.PROBABILITIES: self.classifier(embedding).softmax(dim=1)}
 
 
-def fit_paper(rows: Rows, settings: PaperSettings) -> Fitted:
+def fit_paper(rows: Rows, settings: PaperSettings) -> tuple[PaperAdaptor, nn.Module]:
+    """Return the adaptor, and the network from features to its adversary's logits."""
     torch.manual_seed(settings.seed)
     device = training_device()
     projection = nn.Sequential(Standardise.fit(rows), mlp(rows.width, settings.width, settings.width))
@@ -53,10 +52,4 @@ def fit_paper(rows: Rows, settings: PaperSettings) -> Fitted:
             optimiser.zero_grad()
             (disease_loss + settings.strength * site_loss).backward()
             optimiser.step()
-    adaptor, adversary = adaptor.cpu().eval(), adversary.cpu()
-
-    @torch.no_grad()
-    def guess_site(unseen: Rows) -> Floats:
-        return np.asarray(adversary(adaptor.projection(unseen.features())).softmax(dim=1))
-
-    return Fitted(adaptor, guess_site)
+    return adaptor.cpu().eval(), nn.Sequential(adaptor.projection, adversary.cpu())

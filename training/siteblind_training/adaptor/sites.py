@@ -1,12 +1,12 @@
 """Fits the prior, and the profile of each hospital in the training data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch.nn.functional import normalize
 
-from siteblind.types import Floats
+from siteblind.types import Floats, Integers
 from siteblind_training.adaptor.network import Affine
 from siteblind_training.adaptor.reduction import SAMPLE_ROWS, fit_reduction
 from siteblind_training.cohort.rows import Rows
@@ -23,6 +23,21 @@ class Sites:
 
     def values(self, rows: Rows) -> torch.Tensor:
         return torch.cat([self.reduce(chunk) for chunk in rows.chunks()])
+
+    def shifts(self, site: Integers) -> torch.Tensor:
+        """Return what is taken off the features at each of these sites, which is nothing at one without a profile."""
+        codes, index = np.unique(site, return_inverse=True)
+        found = [self.profiles[code].shift if code in self.profiles else 0 * self.prior.centre for code in codes]
+        return torch.tensor(np.stack(found)).float()[index]
+
+    def joined_by(self, rows: Rows) -> Sites:
+        """Give each new hospital among the rows a profile, without using their labels."""
+        new = {}
+        for site in set(np.unique(rows.site)) - set(self.profiles):
+            own = rows.subset(rows.site == site)
+            classes = np.tile(self.prior.class_shares, (len(own), 1))
+            new[site] = fit_profile(self.prior, own.features().numpy(), own.patient, classes)
+        return replace(self, profiles=self.profiles | new)
 
     def embed(self, rows: Rows) -> Floats:
         """Return the embeddings of rows whose hospitals all have a profile."""

@@ -7,6 +7,12 @@ from torch.nn.functional import one_hot
 from siteblind_training.cohort.rows import Rows
 
 NOISE_POOL = 8192
+MOST_EPOCHS, FEWEST_STEPS = 50, 20
+
+
+def steps_for(examples: int, batch_size: int, most: int) -> int:
+    """A tiny cohort gains nothing from being gone through a thousand times."""
+    return min(most, max(FEWEST_STEPS, MOST_EPOCHS * examples // batch_size))
 
 
 def group_means(values: Tensor, group: Tensor, count: int | None = None) -> Tensor:

@@ -1,29 +1,31 @@
-"""The methods that an audit compares. None is told a test tile's site, except ComBat, which cannot work without."""
+"""The methods that an audit compares. Only ComBat and our profiles are told a test tile's site."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import torch
 from torch.nn.functional import one_hot
 
+from siteblind.triton import contract
 from siteblind.types import Floats
 from siteblind_training.adaptor.blind import BlindSettings
-from siteblind_training.adaptor.methods import Settings, fit_adaptor
+from siteblind_training.adaptor.methods import Settings
 from siteblind_training.adaptor.paper import PaperSettings
 from siteblind_training.adaptor.tiles import centred
 from siteblind_training.audit.combat import ComBat
 from siteblind_training.audit.leace import Leace
-from siteblind_training.audit.probes import tuned_disease_probe
 from siteblind_training.cohort.rows import Rows
+from siteblind_training.fitting import Part, fit_model
 
-type Method = Literal["raw", "combat", "leace", "paper", "blind"]
+type Method = Literal["raw", "combat", "leace", "paper", "blind", "named"]
 TITLES: dict[Method, str] = {
     "raw": "Raw features",
     "combat": "ComBat",
     "leace": "LEACE",
     "paper": "Paper's adaptor",
     "blind": "siteblind, unnamed",
+    "named": "siteblind, named",
 }
 
 
@@ -33,27 +35,30 @@ class MethodOutput:
     """These are the embeddings of the training rows."""
     unseen: Floats
     """These embeddings, and the fields that follow, are those of the test rows."""
-    probabilities: Floats
+    head: Floats | None = None
+    """An adaptor's own probabilities need not come from its embedding, so no method is ranked by them."""
     adversary: Floats | None = None
 
 
-def run_method(method: Method, train: Rows, test: Rows, settings: BlindSettings) -> MethodOutput:
+def run_method(
+    method: Method, train: Rows, test: Rows, settings: BlindSettings, with_head: bool = False
+) -> MethodOutput:
     if method in ("paper", "blind"):
-        return run_adaptor(train, test, settings if method == "blind" else PaperSettings(seed=settings.seed))
+        return run_adaptor(train, test, settings if method == "blind" else PaperSettings(seed=settings.seed), with_head)
+    if method == "named":
+        sites = fit_model(train, settings, Part.PROFILES).sites
+        assert sites
+        return MethodOutput(sites.embed(train), sites.joined_by(test).embed(test))
     correct = _correction(method, train)
-    seen, unseen = correct(train), correct(test)
-    return MethodOutput(seen, unseen, tuned_disease_probe(seen, train, unseen))
+    return MethodOutput(correct(train), correct(test))
 
 
-def run_adaptor(train: Rows, test: Rows, settings: Settings) -> MethodOutput:
-    fitted = fit_adaptor(train, settings)
-    return MethodOutput(fitted.apply(train)[0], *fitted.apply(test), fitted.guess_site(test))
-
-
-def predict_disease(method: Method, train: Rows, test: Rows, settings: BlindSettings) -> Floats:
-    # Our disease scores owe nothing to the adversarial stage, which can therefore be left out.
-    quick = replace(settings, general=replace(settings.general, steps=1))
-    return run_method(method, train, test, quick).probabilities
+def run_adaptor(train: Rows, test: Rows, settings: Settings, with_head: bool) -> MethodOutput:
+    fitted = fit_model(train, settings, Part.GENERAL_PATH | Part.TILE_SCORES if with_head else Part.GENERAL_PATH)
+    found = fitted.outputs(test, named=False)
+    return MethodOutput(
+        fitted.embed(train), found[contract.EMBEDDING], found.get(contract.PROBABILITIES), fitted.guess_site(test)
+    )
 
 
 def _correction(method: Method, train: Rows) -> Callable[[Rows], Floats]:

@@ -10,9 +10,16 @@ from siteblind_training.adaptor.paper import PaperSettings
 from siteblind_training.audit import metrics
 from siteblind_training.audit.compared_methods import Method, run_adaptor, run_method
 from siteblind_training.audit.findings import Figure, SweepPoint
-from siteblind_training.audit.probes import guess_sites, linear_probe, mlp_probe
+from siteblind_training.audit.probes import guess_sites, linear_probe, mlp_probe, tuned_disease_probe
 from siteblind_training.cohort.rows import Rows
-from siteblind_training.figures import defined, macro_auc, macro_aucs, mean_defined, patient_weights
+from siteblind_training.figures import (
+    cross_validated_interval,
+    defined,
+    macro_auc,
+    macro_aucs,
+    mean_defined,
+    patient_weights,
+)
 
 FOLDS = 3
 """The paper takes five. Three are quicker, and large enough to judge the hospital in a cohort of its size."""
@@ -34,7 +41,7 @@ def can_score(rows: Rows, folds: int, seed: int) -> bool:
 
 
 def audit_fold(method: Method, train: Rows, test: Rows, settings: BlindSettings) -> Fold:
-    outcome = run_method(method, train, test, settings)
+    outcome = run_method(method, train, test, settings, with_head=True)
     seen, unseen = outcome.seen, outcome.unseen
     # The same draws for every method of a fold, and others for the next fold.
     weights = patient_weights(test.patient, DRAWS, np.random.default_rng([settings.seed, int(test.position[0])]))
@@ -47,11 +54,13 @@ def audit_fold(method: Method, train: Rows, test: Rows, settings: BlindSettings)
         "site_linear": _stronger(test, by_linear, weights),
         "robustness": metrics.robustness_indices(metrics.neighbour_counts(unseen, test), weights),
         "retained": np.array([metrics.retained_share(seen, train.features().numpy(), unseen, test.features().numpy())]),
-        "disease": macro_aucs(test.label, outcome.probabilities, weights),
+        "disease": macro_aucs(test.label, tuned_disease_probe(seen, train, unseen), weights),
     }
     if test.kept.any() and not test.kept.all():
         figures |= _table_one("filtered_hospital", test.site[test.kept], by_mlp[0][test.kept])
         figures |= _table_one("filtered_disease_probe", test.label[test.kept], by_disease_probe[test.kept])
+    if outcome.head is not None:
+        figures["disease_head"] = macro_aucs(test.label, outcome.head, weights)
     if outcome.adversary is not None:
         figures["site_adversary"] = metrics.site_aucs(test, outcome.adversary, weights)
     return Fold(figures, unseen)
@@ -63,14 +72,15 @@ def summarise(folds: list[Fold]) -> dict[str, Figure]:
 
 
 def sweep_point(train: Rows, test: Rows, strength: float, seed: int) -> SweepPoint:
-    outcome = run_adaptor(train, test, PaperSettings(strength=strength, seed=seed))
+    outcome = run_adaptor(train, test, PaperSettings(strength=strength, seed=seed), with_head=True)
     assert outcome.adversary is not None
+    assert outcome.head is not None
     probe = mlp_probe(outcome.seen, train.site, len(train.sites), outcome.unseen)
     return SweepPoint(
         strength=strength,
         adversary_auc=defined(macro_auc(test.site, outcome.adversary)),
         probe_auc=defined(macro_auc(test.site, probe)),
-        disease_accuracy=defined(metrics.accuracy_auc_f1(test.label, outcome.probabilities)[0]),
+        disease_accuracy=defined(metrics.accuracy_auc_f1(test.label, outcome.head)[0]),
     )
 
 
@@ -87,6 +97,5 @@ def _figure(folds: list[Floats]) -> Figure:
     values = [fold[0] for fold in folds if np.isfinite(fold[0])]
     if not values:
         return Figure(mean=None, std=None)
-    draws = mean_defined(folds, len(folds[0]))[1:]
-    interval = tuple(np.nanquantile(draws, [0.025, 0.975]).round(4)) if np.isfinite(draws).any() else None
+    interval = cross_validated_interval(mean_defined(folds, len(folds[0])))
     return Figure(mean=defined(np.mean(values)), std=defined(np.std(values)), interval=interval)

@@ -13,9 +13,10 @@ from siteblind_training.audit.cross_validation import FOLDS, can_score
 from siteblind_training.audit.experiments import Experiments, Key
 from siteblind_training.audit.findings import Report
 from siteblind_training.audit.joining import LARGE_PATIENTS, can_judge, find_tasks
-from siteblind_training.audit.page import write_report
+from siteblind_training.audit.page import audit_output, report_files, write_report
 from siteblind_training.cohort.confounding import require_separable
 from siteblind_training.cohort.features import Features
+from siteblind_training.cohort.kinds import require_one_kind
 from siteblind_training.cohort.rows import Rows
 
 log = logging.getLogger(__name__)
@@ -38,6 +39,8 @@ def evaluate_features(
         raise CohortError(f"`max_rows=` must lie between {FEWEST_ROWS} and {MOST_ROWS:,}.")
     sets = [Rows.of(features.cohort, features.values) for features in feature_sets.values()]
     require_separable(sets[0])
+    for features in feature_sets.values():
+        require_one_kind(features)
     samples = [rows.thinned(max_rows, settings.seed) for rows in sets]
     folds = folds or FOLDS
     _say_what_cannot_be_judged(samples[0], folds, next(iter(feature_sets.values())).table, settings.seed)
@@ -66,7 +69,7 @@ def _audit(
     plans: list[Experiments], sample: Rows, rows: int, folds: int, out: Path | None, seed: int, progress: Progress
 ) -> Report:
     if out:
-        out.mkdir(parents=True, exist_ok=True)  # Refuse a bad folder before the slow part.
+        audit_output(out).require(report_files(out))
     jobs = {(index, key): job for index, plan in enumerate(plans) for key, job in plan.jobs().items()}
     results: list[dict[Key, Any]] = [{} for _ in plans]
     for (index, key), result in zip(jobs, run_all(list(jobs.values()), progress), strict=True):

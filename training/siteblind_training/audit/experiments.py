@@ -62,7 +62,7 @@ class Experiments:
             figures, (confounded,) = summarise(of("fold", method)), of("confounded", method)
             methods[method] = MethodFindings(figures=figures, left_out=of("left out", method), confounded=confounded)
         profiles = {setting: summarise_halves(halves) for setting in SETTINGS if (halves := of("profiles", setting))}
-        on_methods = [verdict(methods["raw"].figures, methods["blind"].figures)] if methods else []
+        on_methods = [verdict(*(methods[name].figures for name in ("raw", "blind", "named")))] if methods else []
         findings = FeatureSet(
             name=self._name,
             width=self._rows.width,

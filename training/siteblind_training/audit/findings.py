@@ -69,7 +69,8 @@ class FeatureSet(Document):
 
 
 class Report(Document):
-    format_version: Literal[1, 2] = 2
+    format_version: Literal[1, 2, 3] = 3
+    """Before format 3, the disease figures of the two adaptors were those of their heads, not of their embeddings."""
     rows: int
     rows_used: int
     filtered: bool

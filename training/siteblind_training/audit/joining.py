@@ -10,17 +10,18 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import RidgeCV
 
+from siteblind.model.names import name_key
 from siteblind.types import Floats, Integers, Mask
-from siteblind_training.adaptor.blind import BlindSettings, fit_blind
-from siteblind_training.adaptor.sites import fit_sites
+from siteblind_training.adaptor.blind import BlindSettings
 from siteblind_training.audit.combat import ComBat
 from siteblind_training.audit.findings import ProfileFindings, TaskFindings
 from siteblind_training.audit.probes import guess_held_out_sites, linear_probe, mlp_probe
-from siteblind_training.cohort.columns import KNOWN_COLUMNS, ROW_COLUMN, ZERO_SHOT_COLUMN, is_missing
+from siteblind_training.cohort.columns import KNOWN_COLUMNS, NAMES_PATIENT, ROW_COLUMN, ZERO_SHOT_COLUMN
 from siteblind_training.cohort.rows import Rows
+from siteblind_training.cohort.spelling import is_missing
 from siteblind_training.figures import defined, macro_auc, mean_defined, weighted_aucs
+from siteblind_training.fitting import Part, fit_model
 from siteblind_training.profiles.prior import group_means
-from siteblind_training.profiles.profile import fit_profile
 
 SETTINGS = {
     "raw": "Raw features",
@@ -31,7 +32,7 @@ SETTINGS = {
 }
 LARGE_PATIENTS, JOINING_PATIENTS, FEWEST_IN_A_CELL = 16, 20, 4
 PROBED_SITES, MOST_TASKS, MOST_VALUES = 4, 20, 10
-NO_TASKS = {*KNOWN_COLUMNS, ROW_COLUMN, ZERO_SHOT_COLUMN, "mpp", "mask", "scene", "x", "y"} - {"label"}
+NO_TASKS = {*KNOWN_COLUMNS, NAMES_PATIENT, ROW_COLUMN, ZERO_SHOT_COLUMN, "mpp", "mask", "scene", "x", "y"} - {"label"}
 
 HalfFindings = tuple[float, dict[str, tuple[float, float]]]
 """These are the hospital's AUC, and each task's transfer and shortcut AUCs."""
@@ -41,8 +42,8 @@ def find_tasks(cohort: pd.DataFrame) -> dict[str, Floats]:
     """Make a yes-or-no task of each column with a few values, one for each patient: its commonest against the rest."""
     tasks = {}
     for column in (name for name in cohort if name not in NO_TASKS):
-        values = cohort[column].str.casefold()
-        values = values.mask(is_missing(values))
+        values = cohort[column].astype(str)
+        values = values.map({each: name_key(each) for each in values.unique()}).mask(is_missing(values))
         if 2 <= values.nunique() <= MOST_VALUES and values.groupby(cohort.patient).nunique().max() == 1:
             tasks[column] = np.where(values.isna(), np.nan, values == values.mode()[0])
     return dict(list(tasks.items())[:MOST_TASKS])
@@ -106,14 +107,9 @@ def _fit(setting: str, trained: Rows, joining: Rows, settings: BlindSettings) ->
     if setting == "combat":
         combat = ComBat(trained.with_unknown_class())
         return lambda rows: combat.apply(rows) / trained.features().std(dim=0).clamp(min=1e-6).numpy()
-    if setting == "new":
-        fitted = fit_blind(trained, settings)
-        return lambda rows: fitted.apply(rows)[0]
-    sites = fit_sites(trained, settings.width, settings.seed)
-    for site in np.unique(joining.site):
-        own = joining.subset(joining.site == site)
-        sites.profiles[site] = fit_profile(sites.prior, own.features().numpy(), own.patient, own.class_shares())
-    return sites.embed
+    fitted = fit_model(trained, settings, Part.GENERAL_PATH if setting == "new" else Part.PROFILES)
+    assert fitted.sites
+    return fitted.embed if setting == "new" else fitted.sites.joined_by(joining).embed
 
 
 def _hospital_auc(embeddings: Floats, rows: Rows) -> float:

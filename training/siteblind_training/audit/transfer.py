@@ -7,9 +7,9 @@ from sklearn.metrics import recall_score
 from siteblind.types import Floats, Integers, Mask
 from siteblind_training.adaptor.blind import BlindSettings
 from siteblind_training.audit import metrics
-from siteblind_training.audit.compared_methods import Method, predict_disease, run_method
+from siteblind_training.audit.compared_methods import Method, run_method
 from siteblind_training.audit.findings import Confounded, Hospital
-from siteblind_training.audit.probes import linear_probe
+from siteblind_training.audit.probes import linear_probe, tuned_disease_probe
 from siteblind_training.cohort.rows import Rows
 from siteblind_training.figures import calibration_error, defined
 
@@ -31,7 +31,8 @@ def hospital_groups(rows: Rows) -> dict[str, Mask]:
 
 def leave_out(method: Method, rows: Rows, name: str, group: Mask, settings: BlindSettings) -> Hospital:
     test = rows.subset(group)
-    probabilities = predict_disease(method, rows.subset(~group).filtered(), test, settings)
+    outcome = run_method(method, train := rows.subset(~group).filtered(), test, settings)
+    probabilities = tuned_disease_probe(outcome.seen, train, outcome.unseen)
     accuracy, auc, _ = metrics.accuracy_auc_f1(test.label, probabilities)
     return Hospital(
         name=name,

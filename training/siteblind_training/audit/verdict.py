@@ -10,8 +10,13 @@ DISEASE_TOLERANCE = 0.01
 NO_SIGNAL = 0.55
 
 
-def verdict(raw: dict[str, Figure], ours: dict[str, Figure]) -> str:
-    return f"{_on_hospital(_leak(raw), _leak(ours))} {_on_disease(raw['disease'].mean, ours['disease'].mean)}"
+def verdict(raw: dict[str, Figure], unnamed: dict[str, Figure], named: dict[str, Figure]) -> str:
+    """Hospital and disease are both read from the same embedding, with the probes that the raw features get."""
+    words = [_on_hospital(_leak(raw), _leak(unnamed)), _on_disease(raw["disease"].mean, unnamed["disease"].mean)]
+    if (leak := _leak(named)) is not None:
+        words.append(f"With the hospitals named, a probe finds the hospital at {leak:.2f}.")
+        words.append(_on_disease(raw["disease"].mean, named["disease"].mean))
+    return " ".join(words)
 
 
 def on_profiles(found: dict[str, ProfileFindings]) -> str:
@@ -63,4 +68,5 @@ def _on_disease(before: float | None, after: float | None) -> str:
         finding = "is absent from the raw features too"
     else:
         finding = "is kept" if after >= before - DISEASE_TOLERANCE else "suffers"
-    return f"The disease signal {finding}: AUC {after:.3f} (raw features {before:.3f})."
+    loss = f", a loss of {before - after:.3f}" if finding == "suffers" else ""
+    return f"In that embedding, the disease signal {finding}: AUC {after:.3f} (raw features {before:.3f}{loss})."

@@ -5,13 +5,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.utils import check_array
 
 from siteblind._util.files import short_digest
 from siteblind.types import Floats
 from siteblind_training.cohort.columns import checked_cohort
 from siteblind_training.cohort.features import Features, require_finite
 
+FLOATS = (np.float32, np.float64, np.float16)
 ORIGIN = "The data (rows count from 0)"
+ONE_HOSPITAL = "one hospital"
+"""This is the site of all rows, if scikit-learn's tools fit the estimator without any."""
 
 
 def as_features(values: Any, for_training: bool = False, **columns: Any) -> Features:
@@ -36,16 +40,13 @@ def as_features(values: Any, for_training: bool = False, **columns: Any) -> Feat
 def as_matrix(values: Any) -> Floats:
     if isinstance(values, str | Path):
         raise TypeError("Expected features as an array or a data frame, not a path; load them, or use `open_features`.")
-    try:
-        matrix = np.asarray(values.values if isinstance(values, Features) else values)
-        matrix = matrix if matrix.dtype.kind == "f" else matrix.astype(np.float32)
-    except TypeError, ValueError:
-        raise TypeError(
-            "The features must all be numbers; give ids, sites and labels as their own arguments."
-        ) from None
-    if matrix.ndim != 2 or not matrix.size:
-        raise ValueError(f"Expected features as rows by columns, not in the shape {matrix.shape}.")
-    return matrix
+    if isinstance(values, pd.DataFrame) and len(values.select_dtypes(exclude=["number", "bool"]).columns):
+        raise TypeError("The features must all be numbers; give ids, sites and labels as their own arguments.")
+    values = values.values if isinstance(values, Features) else values
+    matrix = check_array(values, dtype=FLOATS, ensure_all_finite=False, ensure_2d=False, allow_nd=True)
+    if matrix.ndim != 2:
+        raise ValueError(f"Expected features as rows by columns, not in the shape {matrix.shape}. Reshape your data.")
+    return np.asarray(matrix)
 
 
 def as_text(column: Any, name: str, rows: int) -> list[str]:

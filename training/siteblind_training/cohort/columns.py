@@ -2,7 +2,6 @@
 
 import logging
 import re
-import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
@@ -11,20 +10,25 @@ from pathlib import Path
 import pandas as pd
 
 from siteblind.errors import CohortError
-from siteblind.model.card import plain_name
+from siteblind.model.names import name_key, whole_number
+from siteblind_training.cohort.spelling import in_one_spelling, is_missing, require_one_spelling
 from siteblind_training.cohort.table import read_table
 
-PLACEHOLDERS = ("", "na", "n/a", "#n/a", "nan", "null")
-"""These mean that a value is missing, as do TCGA's words in square brackets and the GDC's dashes."""
-OTHER_PLACEHOLDERS = re.compile(r"\[[a-z ]+\]|'?-+|\?+|<na>|not (available|reported|applicable)")
 ALIASES = {
     "slide": ("slide_id", "slideid", "slide_name", "filename", "file_name"),
+    "site": (
+        *("hospital", "centre", "center", "institution", "tissue_source_site"),
+        *("site_id", "site_name", "hospital_id", "hospital_name", "centre_id", "center_id", "medical_center"),
+    ),
     "patient": ("case_id", "caseid", "patient_id", "patientid", "case", "case_submitter_id", "subject_id", "subject"),
 }
 """CLAM, STAMP and the GDC call the columns so. Our own name comes first where a table has several."""
-KNOWN_COLUMNS = ("site", "label", "path", *ALIASES, *chain(*ALIASES.values()))
+KNOWN_COLUMNS = ("label", "path", *ALIASES, *chain(*ALIASES.values()))
 
 log = logging.getLogger(__name__)
+
+NAMES_PATIENT = "Names patient"
+"""A checked cohort has this column, which is False where the slide's id stands in for the patient's."""
 
 # Columns that `embed` adds.
 ROW_COLUMN = "feature_row"
@@ -40,7 +44,7 @@ def read_cohort(
     A label may be missing, and is then empty. Unless the table is `for_training`, so may the site.
     `label` names the column to take the labels from.
     """
-    required = [*["site"] * for_training, *also_required, *([plain_column(label.strip().lower())] if label else [])]
+    required = [*also_required, *([plain_column(label.strip().lower())] if label else [])]
     cohort = read_table(path, required, plain_column, KNOWN_COLUMNS)
     if label:
         cohort["label"] = cohort[required[-1]]
@@ -51,21 +55,14 @@ def checked_cohort(
     cohort: pd.DataFrame, path: Path | str, also_required: Sequence[str] = (), for_training: bool = True
 ) -> pd.DataFrame:
     """Complete and check a table of text in place, as `read_cohort` does. `path` names it in messages."""
-    _adopt_aliases(cohort)
-    if "slide" not in cohort and "path" not in cohort:
-        raise CohortError(f"{path} has no column slide; add one, so that a slide's rows can be kept together.")
-    _fill_from(cohort, "slide", "path")
-    if for_training:
-        _warn_of_missing_patients(cohort)
-    _fill_from(cohort, "patient", "slide")
-    for column in ("site", "label"):
-        cohort[column] = cohort[column].mask(is_missing(cohort[column]), "") if column in cohort else ""
+    _complete(cohort, path, for_training)
+    _require_plain_patients(cohort, path)
     for column in ("slide", "patient", "site", "label"):
-        cohort[column] = _in_one_form(cohort[column])
+        cohort[column] = in_one_spelling(cohort[column], keep_zeros=column == "slide")
     for column in ("slide", *["site"] * for_training, *also_required):
         _require_values(cohort[column], path)
     for column in ("patient", "site", "label"):
-        _require_one_spelling(cohort[column], path)
+        require_one_spelling(cohort[column], path)
     for column in ("site", "patient"):
         require_one_per_slide(cohort, column, path)
     if ZERO_SHOT_COLUMN in cohort:
@@ -75,8 +72,21 @@ def checked_cohort(
     return cohort
 
 
-def is_placeholder(value: str) -> bool:
-    return value.lower() in PLACEHOLDERS or bool(OTHER_PLACEHOLDERS.fullmatch(value.lower()))
+def _complete(cohort: pd.DataFrame, path: Path | str, for_training: bool) -> None:
+    for column in ALIASES:
+        if alias := column_for(column, list(cohort.columns)):
+            cohort[column] = cohort[alias]
+    if for_training and "site" not in cohort:
+        raise CohortError(f"{path} has no column site; add one, with each row's hospital.")
+    if "slide" not in cohort and "path" not in cohort:
+        raise CohortError(f"{path} has no column slide; add one, so that a slide's rows can be kept together.")
+    _fill_from(cohort, "slide", "path")
+    cohort[NAMES_PATIENT] = ~is_missing(cohort.patient) if "patient" in cohort else False
+    if for_training:
+        _warn_of_missing_patients(cohort)
+    _fill_from(cohort, "patient", "slide")
+    for column in ("site", "label"):
+        cohort[column] = cohort[column].mask(is_missing(cohort[column]), "") if column in cohort else ""
 
 
 def require_one_per_slide(cohort: pd.DataFrame, column: str, path: Path | str) -> None:
@@ -94,30 +104,35 @@ def plain_column(name: str) -> str:
     return plain if plain in (*KNOWN_COLUMNS, ROW_COLUMN, ZERO_SHOT_COLUMN) else name
 
 
-def _adopt_aliases(cohort: pd.DataFrame) -> None:
-    for column, aliases in ALIASES.items():
-        if column not in cohort and (alias := next((name for name in aliases if name in cohort), None)):
-            cohort[column] = cohort[alias]
+def column_for(name: str, header: Sequence[str]) -> str | None:
+    """Return the column that holds the slides, patients or sites, under our name for it or another."""
+    return next((each for each in (name, *ALIASES[name]) if each in header), None)
+
+
+def _require_plain_patients(cohort: pd.DataFrame, path: Path | str) -> None:
+    """Refuse ids that may or may not be one patient's. They stay out of the message, which may be logged."""
+    people = cohort[["patient", "site"]].drop_duplicates()
+    if (rounded := people.patient.str.fullmatch(r"\d[.,]\d+[eE]\+\d+")).any():
+        raise CohortError(
+            f"{path}, line {rounded.idxmax()}: the patient's id is written as a power of ten, which has lost its last "
+            "digits; format that column as text, and fill it in again."
+        )
+    numbered = people.assign(number=people.patient.map(whole_number)).dropna()
+    for _, alike in numbered[numbered.number.duplicated(keep=False)].groupby("number"):
+        if alike.patient.nunique() > 1 and alike.site.map(name_key).nunique() > 1:
+            raise CohortError(
+                f"{path}, lines {', '.join(map(str, alike.index[:10]))}: the patients' ids are the same number, "
+                "spelled differently and at different sites; spell them alike if they are one person, or add a prefix."
+            )
 
 
 def _warn_of_missing_patients(cohort: pd.DataFrame) -> None:
-    unnamed = cohort.slide[is_missing(cohort.patient)] if "patient" in cohort else cohort.slide
-    if len(unnamed):
+    if len(unnamed := cohort.slide[~cohort[NAMES_PATIENT]]):
         log.warning(
             "%s slides name no patient, so each counts as a patient of its own. If two are from one patient, held-out "
             "figures will be too good; add a `patient` column.",
             f"{unnamed.nunique():,}",
         )
-
-
-def _in_one_form(values: pd.Series) -> pd.Series:
-    """Give one spelling to text that differs only in its Unicode form, as macOS and Windows write accents."""
-    spellings: dict[str, str] = {}
-    forms = {
-        value: (unicodedata.normalize("NFKC", value), unicodedata.normalize("NFC", value))
-        for value in dict.fromkeys(values)
-    }
-    return values.map({value: spellings.setdefault(*form) for value, form in forms.items()}.__getitem__)
 
 
 def _fill_from(cohort: pd.DataFrame, column: str, fallback: str) -> None:
@@ -127,28 +142,6 @@ def _fill_from(cohort: pd.DataFrame, column: str, fallback: str) -> None:
         cohort[column] = cohort[column].mask(is_missing(cohort[column]), cohort[fallback])
 
 
-def is_missing(values: pd.Series) -> pd.Series:
-    """Mark the values that are placeholders."""
-    return values.isin(list(filter(is_placeholder, values.unique())))
-
-
 def _require_values(values: pd.Series, path: Path | str) -> None:
     if (missing := is_missing(values)).any():
         raise CohortError(f"{path}, line {missing.idxmax()}: no {values.name}; fill it in, or remove the row.")
-
-
-def _require_one_spelling(values: pd.Series, path: Path | str) -> None:
-    first_lines: dict[str, int] = {}
-    for line, value in values.drop_duplicates().items():
-        earlier = first_lines.setdefault(_plain(value), line)
-        if earlier != line:
-            # A patient's id stays out of the message, which may be logged.
-            spellings = "" if values.name == "patient" else f" ('{value}' and '{values[earlier]}')"
-            raise CohortError(
-                f"{path}, line {line}: the {values.name} differs from line {earlier} only in case or spacing"
-                f"{spellings}; spell them alike."
-            )
-
-
-def _plain(value: str) -> str:
-    return "".join(filter(str.isprintable, plain_name(value))).rstrip(".")

@@ -5,6 +5,7 @@ import pandas as pd
 from scipy.sparse.csgraph import connected_components
 
 from siteblind.errors import CohortError
+from siteblind_training.cohort.arrays import ONE_HOSPITAL
 from siteblind_training.cohort.rows import Rows
 
 STRAY_SHARE = 0.1
@@ -21,10 +22,11 @@ class ConfoundedCohortError(CohortError):
 
 
 def require_separable(rows: Rows) -> None:
-    if len(rows.classes) == 1 or len(rows.classes) > MOST_CLASSES or not 2 <= len(rows.sites) <= MOST_SITES:
+    fewest = 1 if rows.sites == [ONE_HOSPITAL] else 2
+    if len(rows.classes) == 1 or len(rows.classes) > MOST_CLASSES or not fewest <= len(rows.sites) <= MOST_SITES:
         raise CohortError(
-            f"The cohort has {len(rows.classes)} labels and {len(rows.sites)} sites; "
-            f"give no labels or 2 to {MOST_CLASSES}, and 2 to {MOST_SITES} sites."
+            f"The cohort has {len(rows.classes)} class(es) and {len(rows.sites)} site(s); "
+            f"give no labels or 2 to {MOST_CLASSES} classes, and 2 to {MOST_SITES} sites."
         )
     if not rows.classes:
         return

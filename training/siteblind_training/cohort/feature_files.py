@@ -1,11 +1,12 @@
 """Features that TRIDENT, CLAM or STAMP made: a folder with one HDF5 or PyTorch file for each slide."""
 
 import pickle
-import tempfile
+import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from numbers import Real
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -13,22 +14,28 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from siteblind._util.cache import cache_root
+from siteblind._util.cache import cache_scratch
 from siteblind.errors import CohortError
+from siteblind.model.names import name_key, whole_number
 from siteblind.slides.discovery import PICTURE_SUFFIXES, SLIDE_SUFFIXES, TIFF_SUFFIXES, UNSUPPORTED_SUFFIXES
 from siteblind.types import Floats
 from siteblind_training.cohort.columns import require_one_per_slide
 
 SUFFIXES, DATASETS = (".h5", ".hdf5", ".pt"), ("features", "feats")
 EXTENSIONS = (*SUFFIXES, *SLIDE_SUFFIXES, *TIFF_SUFFIXES, *PICTURE_SUFFIXES, *UNSUPPORTED_SUFFIXES, ".dcm")
+NAMING = ("extractor", "encoder")
+"""STAMP names the extractor in the first attribute, and TRIDENT in the second."""
+MODEL_ID = "siteblind_model_id"
+MAKER = (*NAMING, "tile_size_um", "target_magnification", MODEL_ID)
 
 
 @contextmanager
-def gathered(folder: Path, table: Path, cohort: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, Floats]]:
-    """Yield the cohort with a row for each tile, and all features in one temporary memory-mapped file."""
+def gathered(folder: Path, table: Path, cohort: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, Floats, dict[str, str]]]:
+    """Yield the cohort with a row for each tile, all features in one temporary memory-mapped file, and their maker."""
     require_one_per_slide(cohort, "label", table)
     cohort = cohort.drop_duplicates("slide")
     files = slide_feature_files(folder, table, cohort)
+    made_by = common_maker(files, table)
     shapes = {line: _shape(file) for line, file in files.items()}
     width = max(shapes.values())[1]
     if odd := next((line for line, (rows, columns) in shapes.items() if rows and columns != width), None):
@@ -36,9 +43,8 @@ def gathered(folder: Path, table: Path, cohort: pd.DataFrame) -> Iterator[tuple[
     if empty := next((line for line, (rows, _) in shapes.items() if not rows), None):
         raise CohortError(f"{table}, line {empty}: its file holds no tiles; remove the row.")
     counts = [rows for rows, _ in shapes.values()]
-    cache_root().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="features-", dir=cache_root()) as scratch:
-        values = np.lib.format.open_memmap(Path(scratch, "features.npy"), "w+", np.float32, (sum(counts), width))
+    with cache_scratch() as scratch:
+        values = np.lib.format.open_memmap(scratch / "features.npy", "w+", np.float32, (sum(counts), width))
         for file, end, count in zip(files.values(), np.cumsum(counts), counts, strict=True):
             with open_matrix(file) as stored:
                 values[end - count : end] = stored[...]
@@ -47,20 +53,25 @@ def gathered(folder: Path, table: Path, cohort: pd.DataFrame) -> Iterator[tuple[
             cohort.loc[cohort.index.repeat(counts)],
             np.vstack(list(map(_corners, files.values(), counts, strict=True))),
         )
-        yield tiles.assign(x=corners[:, 0], y=corners[:, 1]), values
+        yield tiles.assign(x=corners[:, 0], y=corners[:, 1]), values, made_by
+
+
+def feature_files_in(folder: Path) -> list[Path]:
+    found = (file for file in folder.rglob("*", recurse_symlinks=True) if file.suffix.lower() in SUFFIXES)
+    return [file for file in found if not any(part.startswith(".") for part in file.relative_to(folder).parts)]
 
 
 def slide_feature_files(folder: Path, table: Path, cohort: pd.DataFrame) -> dict[int, Path]:
-    """Find each line's file, which is named after its slide, with or without the slide's folder and extension."""
-    by_name = defaultdict(list)
-    for file in [*folder.iterdir(), *folder.glob("h5_files/*"), *folder.glob("pt_files/*")]:
-        if file.suffix.lower() in SUFFIXES:
-            by_name[unicodedata.normalize("NFC", file.stem)].append(file)
+    """Find each line's file, at any depth. It is named after its slide, with or without its folder and extension."""
+    by_name, by_key = defaultdict(list), defaultdict(list)
+    for file in feature_files_in(folder):
+        by_name[unicodedata.normalize("NFC", file.stem)].append(file)
+        by_key[whole_number(file.stem)].append(file)
     lines: dict[Path, int] = {}
-    for line, slide in cohort.slide.items():
+    for line, slide, site in cohort[["slide", "site"]].itertuples():
         path = PurePosixPath(slide.replace("\\", "/"))
-        found = by_name.get(path.name) or by_name.get(path.stem if path.suffix.lower() in EXTENSIONS else "", [])
-        found = [file for file in found if file.suffix.lower() != ".pt"] or found  # CLAM writes both kinds.
+        found = by_name.get(path.name) or by_name.get(path.stem if path.suffix.lower() in EXTENSIONS else "")
+        found = _likeliest(found or by_key.get(whole_number(slide) or "", []), folder, [path.parent.name, site])
         if len(found) != 1:
             raise CohortError(
                 f"{table}, line {line}: {folder} has no single .h5 or .pt file of this slide's name; check it."
@@ -68,6 +79,50 @@ def slide_feature_files(folder: Path, table: Path, cohort: pd.DataFrame) -> dict
         if lines.setdefault(found[0], line) != line:
             raise CohortError(f"{table}, line {line}: this slide has the file of line {lines[found[0]]}; rename one.")
     return {line: file for file, line in lines.items()}
+
+
+def _likeliest(files: list[Path], folder: Path, owners: Iterable[str]) -> list[Path]:
+    """Of files with one name, prefer the least deep, then those in the slide's or its site's folder, then HDF5."""
+    keys = set(map(name_key, owners))
+
+    def rank(file: Path) -> tuple[int, bool, bool]:
+        folders = [name for name in file.relative_to(folder).parts[:-1] if name not in ("h5_files", "pt_files")]
+        return len(folders), keys.isdisjoint(map(name_key, folders)), file.suffix.lower() == ".pt"
+
+    return [file for file in files if rank(file) == min(map(rank, files))]
+
+
+def common_maker(files: dict[int, Path], table: Path) -> dict[str, str]:
+    """Return what the files say of their extractor and tiling, and refuse a folder in which they disagree."""
+    known: dict[str, str] = {}
+    for line, file in files.items():
+        if difference := first_difference(own := stated_maker(file), known):
+            raise CohortError(
+                f"{table}, line {line}: its features are not made as those above: {difference}; use one kind."
+            )
+        known |= own
+    return known
+
+
+def stated_maker(file: Path) -> dict[str, str]:
+    if file.suffix.lower() == ".pt":
+        return {}
+    with open_matrix(file) as values:
+        attributes = {**values.file.attrs, **values.attrs}
+    return {name: _plain_value(attributes[name]) for name in MAKER if name in attributes}
+
+
+def first_difference(stated: dict[str, str], other: dict[str, str]) -> str | None:
+    names = (name for name, value in stated.items() if other.get(name, value) != value)
+    return next((f"the {name} is {stated[name]}, not {other[name]}" for name in names), None)
+
+
+def _plain_value(value: Any) -> str:
+    """STAMP once added the hash of its own code to an extractor's name."""
+    if isinstance(value, Real):
+        return f"{value:.4g}"
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return re.sub(r"-[0-9a-f]{6,}$", "", text.strip().lower())
 
 
 @contextmanager

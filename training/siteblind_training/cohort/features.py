@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -15,7 +15,7 @@ from siteblind.errors import CohortError
 from siteblind.model.card import EncoderCard, ModelCard, Tiling
 from siteblind.types import Floats, Integers
 from siteblind_training.cohort.columns import ROW_COLUMN, read_cohort
-from siteblind_training.cohort.feature_files import gathered
+from siteblind_training.cohort.feature_files import first_difference, gathered
 
 CHUNK_ROWS = 8192
 
@@ -37,6 +37,8 @@ class Features:
     card: FeatureCard | None
     table: Path | str = "The cohort"
     """This names the cohort in messages."""
+    made_by: dict[str, str] = field(default_factory=dict)
+    """A folder's files all say this of their extractor and tiling."""
 
 
 @contextmanager
@@ -49,9 +51,9 @@ def open_features(
     if matrix := matrix_file(path):
         yield replace(read_features(matrix, cohort), table=table)
         return
-    with gathered(path, table, cohort) as (tiles, values):
+    with gathered(path, table, cohort) as (tiles, values, made_by):
         require_finite(values, tiles, path)
-        yield Features(tiles, values, None, table)
+        yield Features(tiles, values, None, table, made_by)
 
 
 def read_features(path: Path, cohort: pd.DataFrame) -> Features:
@@ -95,12 +97,14 @@ def feature_rows(stated: pd.Series, path: Path) -> Integers:
     raise CohortError(f"Line {max(first_wrong)} of the cohort has no {ROW_COLUMN} of its own in {path}; embed again.")
 
 
-def require_fit(model: ModelCard, width: int, card: FeatureCard | None) -> None:
+def require_fit(model: ModelCard, width: int, card: FeatureCard | None, made_by: dict[str, str] | None = None) -> None:
     """Refuse features that were not made as the model's own were, as far as they say."""
     if width != model.feature_width:
         raise CohortError(
             f"The features are {width} wide, but {model.name} takes {model.feature_width}; use its encoder."
         )
+    if difference := first_difference(made_by or {}, model.made_by):
+        raise CohortError(f"The features are not made as those of {model.name} were: {difference}; extract them again.")
     if card and model.encoder and not (model.encoder.describes(card.encoder) or card.encoder.describes(model.encoder)):
         raise CohortError(f"The features are not from {model.encoder.name} as {model.name} has it; embed them again.")
     if card and card.tiling and model.tiling and card.tiling != model.tiling:
@@ -113,7 +117,9 @@ def require_finite(values: Floats, cohort: pd.DataFrame, path: Path | str) -> No
     for start in range(0, len(values), CHUNK_ROWS):
         if not (finite := np.isfinite(values[start : start + CHUNK_ROWS]).all(axis=1)).all():
             line = cohort.index[start + finite.argmin()]
-            raise CohortError(f"{path} has non-finite values for line {line} of the cohort; embed that row again.")
+            raise CohortError(
+                f"{path} has non-finite values (NaN or inf) for line {line} of the cohort; embed that row again."
+            )
 
 
 def read_feature_card(matrix: Path, width: int) -> FeatureCard | None:

@@ -6,17 +6,18 @@ import io
 import numpy as np
 import pandas as pd
 
-from siteblind.model.card import plain_name
+from siteblind.model.names import name_key, plain_name, whole_number
 from siteblind.types import Floats, Mask
+
+LONGEST_PADDING = 12
 
 
 def fingerprints(cohort: pd.DataFrame, features: Floats, graph: bytes) -> bytes:
     """Return a NumPy file with a salt, then a digest of each patient's id, slide's id and slide's features."""
     salt = str(_digest(graph, ""))
-    digests = [_of_names(cohort[kind], kind, salt) for kind in ("patient", "slide")]
-    np.save(
-        content := io.BytesIO(), np.insert(np.unique([*digests, _of_features(cohort, features, salt)]), 0, int(salt))
-    )
+    names = [_of_name(kind, name_key(name), salt) for kind in ("patient", "slide") for name in cohort[kind].unique()]
+    digests = np.unique(np.r_[np.array(names, "u8"), _of_features(cohort, features, salt)])
+    np.save(content := io.BytesIO(), np.insert(digests, 0, int(salt)))
     return content.getvalue()
 
 
@@ -24,18 +25,26 @@ def were_trained_on(stored: bytes, cohort: pd.DataFrame, features: Floats | None
     """Mark the rows of known patients. A table without patients has slides in their place, so those count too."""
     known = np.load(io.BytesIO(stored))
     salt = str(known[0])
-    pairs = (("patient", "patient"), ("patient", "slide"), ("slide", "patient"))
-    digests = [_of_names(cohort[column], kind, salt) for column, kind in pairs]
-    digests += [] if features is None else [_of_features(cohort, features, salt)]
-    is_known = np.isin(digests, known[1:]).any(axis=0)
+    digests = set(known[1:].tolist())
+    is_known = (
+        np.zeros(len(cohort), bool) if features is None else np.isin(_of_features(cohort, features, salt), known[1:])
+    )
+    for column, kind in (("patient", "patient"), ("patient", "slide"), ("slide", "patient")):
+        names = cohort[column].unique()
+        found = [name for name in names if any(_of_name(kind, each, salt) in digests for each in _spellings(name))]
+        is_known |= cohort[column].isin(found).to_numpy()
     return np.asarray(cohort.patient.isin(cohort.patient[is_known]))
 
 
-def _of_names(names: pd.Series, kind: str, salt: str) -> Floats:
-    codes, distinct = pd.factorize(names)
-    return np.asarray(
-        np.array([_digest(f"{kind} {plain_name(name)}".encode(), salt) for name in distinct], "u8")[codes]
-    )
+def _spellings(name: str) -> set[str]:
+    """List the forms in which a model may hold an id. Those of format 2 hold a number as its table spelled it."""
+    if (number := whole_number(plain := plain_name(name))) is None:
+        return {plain}
+    return {plain, f"{number}.0", *(number.zfill(width) for width in range(LONGEST_PADDING + 1))}
+
+
+def _of_name(kind: str, name: str, salt: str) -> int:
+    return _digest(f"{kind} {name}".encode(), salt)
 
 
 def _of_features(cohort: pd.DataFrame, features: Floats, salt: str) -> Floats:

@@ -64,6 +64,10 @@ class Rows:
     def patients(self) -> int:
         return len(np.unique(self.patient))
 
+    def by_slide(self) -> list[Integers]:
+        """Return the indices of each slide's rows, with the slides in order of code."""
+        return list(pd.Series(self.slide).groupby(self.slide).indices.values())
+
     def patient_counts(self) -> Integers:
         """Count the patients, with a row for each site and a column for each class."""
         people = pd.DataFrame({"patient": self.patient, "site": self.site, "label": self.label}).drop_duplicates()

@@ -1,11 +1,12 @@
 """From a cohort's table to its features: checks the settings, opens the encoders and runs the `Embedder`."""
 
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from siteblind._util.cache import cache_scratch
+from siteblind._util.outputs import Output, starts_with
 from siteblind.errors import CohortError, ModelError, ServerError
 from siteblind.model.card import Tiling, checked_tiling
 from siteblind.model.choices import Colour, Stain
@@ -13,7 +14,7 @@ from siteblind.scoring.open_runner import open_runner
 from siteblind.scoring.runner import RunnerSettings, Sample
 from siteblind.types import Progress, ignore_progress
 from siteblind_training.cohort.features import FeatureCard, Features, open_features
-from siteblind_training.embedding.embedder import Embedder, Filter
+from siteblind_training.embedding.embedder import FAILED_FILE, FEATURE_FILES, Embedder, Filter
 from siteblind_training.embedding.extractor import Extractor
 from siteblind_training.embedding.sources import Sources, list_sources
 from siteblind_training.encoders.catalogue import catalogued
@@ -57,8 +58,7 @@ def embed_cohort(
 ) -> tuple[FeatureCard, int, dict[int, str]]:
     """Write the features into `out`, and return their card, their row count and the faults. `explain` words those."""
     sources = list_sources(table, settings.mpp)
-    if (out / "cohort.csv").resolve() == table.resolve():
-        raise CohortError(f"Writing to {out} would replace the cohort table; choose another `out=`.")
+    (output := Output(out, "embed", [table], _is_from_embed)).require([*FEATURE_FILES, FAILED_FILE])
     if sources.are_patches and (settings.tile_px or settings.tile_mpp):
         raise CohortError("The cohort lists patches, each of which is one tile; leave out `tile_px=` and `tile_mpp=`.")
     with ExitStack() as stack:
@@ -73,7 +73,8 @@ def embed_cohort(
         tile_px = own.tile_px if settings.tile_px is None else settings.tile_px
         tiling = settings.tiling or checked_tiling(mpp, tile_px, settings.colour, settings.stain)
         embedder = Embedder(extractor, tiling, settings.sample, settings.seed, tile_filter)
-        return embedder.run(sources, out, progress, explain)
+        stack.enter_context(output.locked())
+        return embedder.run(sources, output, progress, explain)
 
 
 @contextmanager
@@ -81,11 +82,20 @@ def temporary_features(
     table: Path, runner: RunnerSettings, settings: EmbedSettings, progress: Progress, label: str | None = None
 ) -> Iterator[Features]:
     """Embed a cohort for the length of the block. Any row that fails is an error."""
-    with tempfile.TemporaryDirectory() as folder:
-        if faults := embed_cohort(table, Path(folder), runner, settings, progress=progress)[2]:
+    with cache_scratch() as folder:
+        if faults := embed_cohort(table, folder, runner, settings, progress=progress)[2]:
             raise CohortError("{}, line {}: {}".format(table, *min(faults.items())))
-        with open_features(Path(folder, "cohort.csv"), Path(folder), for_training=False, label=label) as features:
+        with open_features(folder / "cohort.csv", folder, for_training=False, label=label) as features:
             yield replace(features, table=f"The features of {table}")
+
+
+def _is_from_embed(path: Path) -> bool:
+    """Recognise the files of a folder that has no ledger, by the card beside them."""
+    if path.name == FAILED_FILE:
+        return starts_with(path, "line,path,error")
+    with suppress(OSError, CohortError):
+        return bool(FeatureCard.parse(path.with_name("features.json").read_bytes(), path, CohortError))
+    return False
 
 
 def _open_filter(settings: FilterSettings, sources: Sources, stack: ExitStack) -> Filter:

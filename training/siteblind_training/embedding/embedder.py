@@ -12,15 +12,16 @@ import numpy as np
 
 from siteblind import metrics
 from siteblind._util.concurrency import map_overlapped
-from siteblind._util.files import atomic_files, short_digest, sweep_parts
-from siteblind._util.tables import write_csv
+from siteblind._util.files import short_digest
+from siteblind._util.outputs import Output
+from siteblind._util.tables import csv_bytes, write_csv
 from siteblind.errors import CohortError, SlideError
 from siteblind.model.card import Tiling
 from siteblind.model.choices import OTHER_STAIN
 from siteblind.status import Status
 from siteblind.tiler.job import TILER_REVISION, TilingJob
 from siteblind.types import Floats, Integers, Progress
-from siteblind_training.cohort.columns import DROPPED, KEPT, ROW_COLUMN, ZERO_SHOT_COLUMN
+from siteblind_training.cohort.columns import DROPPED, KEPT, NAMES_PATIENT, ROW_COLUMN, ZERO_SHOT_COLUMN
 from siteblind_training.cohort.features import FeatureCard
 from siteblind_training.embedding.extractor import Extractor
 from siteblind_training.embedding.parts import PART_FORMAT, Part, Parts
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 PATCHES_PER_PART = 256
-FAILED_FILE = "failed.csv"
+FEATURE_FILES, FAILED_FILE = ("cohort.csv", "features.json", "features.npy"), "failed.csv"
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,11 @@ class Embedder:
     filter: Filter | None = None
 
     def run(
-        self, sources: Sources, out: Path, progress: Progress, explain: Callable[[str], str]
+        self, sources: Sources, output: Output, progress: Progress, explain: Callable[[str], str]
     ) -> tuple[FeatureCard, int, dict[int, str]]:
         """Write `cohort.csv`, `features.npy` and `features.json`. Also returns the row count, and faults by line."""
         tiling, side = self._tiling_and_side(sources)
-        parts, size = Parts(out), 1 if side is None else PATCHES_PER_PART
-        sweep_parts(out)
+        parts, size = Parts(output.folder), 1 if side is None else PATCHES_PER_PART
         progress(0, len(sources.files))
 
         def make(start: int) -> tuple[int, Path | None, dict[int, str]]:
@@ -77,12 +77,12 @@ class Embedder:
         for start, file, faults in map_overlapped(make, range(0, len(sources.files), size), at_once):
             parts.add(start, file, faults)
             progress(min(start + size, len(sources.files)), len(sources.files))
-        _list_faults(sources, faults := {line: explain(text) for line, text in parts.faults.items()}, out)
+        _list_faults(sources, faults := {line: explain(text) for line, text in parts.faults.items()}, output)
         if not parts.files:
-            raise CohortError(f"No row of {sources.table} gave features; {out / FAILED_FILE} says why.")
+            raise CohortError(f"No row of {sources.table} gave features; {output.folder / FAILED_FILE} says why.")
         backbone, stain = self.extractor.backbone, OTHER_STAIN if parts.column("other_stain").mean() > 0.5 else None
         card = FeatureCard(encoder=backbone.encoder, tiling=tiling, engine=backbone.engine, stain=stain)
-        rows = self._write(sources, parts, card, out)
+        rows = self._write(sources, parts, card, output)
         parts.remove_unused()
         return card, rows, faults
 
@@ -137,8 +137,9 @@ class Embedder:
             np.array(sound, np.int64), np.zeros((len(sound), 2), np.int64), features, confidence, faults, is_other
         )
 
-    def _write(self, sources: Sources, parts: Parts, card: FeatureCard, out: Path) -> int:
-        cohort = sources.cohort.assign(path=[os.path.relpath(source.path, out) for source in sources.files])
+    def _write(self, sources: Sources, parts: Parts, card: FeatureCard, output: Output) -> int:
+        cohort = sources.cohort.assign(path=[os.path.relpath(source.path, output.folder) for source in sources.files])
+        cohort["patient"] = cohort.patient.where(cohort.pop(NAMES_PATIENT), "")
         cohort = cohort.drop(columns=[ZERO_SHOT_COLUMN, "mask"], errors="ignore").iloc[parts.sources()]
         if not sources.are_patches:
             cohort[["x", "y"]] = parts.column("coords")
@@ -147,7 +148,7 @@ class Embedder:
             for label, is_kept in (cohort[ZERO_SHOT_COLUMN] == KEPT).groupby(cohort.label.to_numpy()):
                 log.info("The zero-shot filter keeps %d of %d tiles of %s.", is_kept.sum(), len(is_kept), label)
         cohort[ROW_COLUMN] = range(len(cohort))
-        with atomic_files(out / "cohort.csv", out / "features.json", out / "features.npy") as (table, about, array):
+        with output.replacing(*FEATURE_FILES) as (table, about, array):
             features = np.lib.format.open_memmap(array, "w+", np.float32, (len(cohort), card.encoder.width))
             parts.copy_features(features)
             features.flush()
@@ -160,7 +161,8 @@ def _unstained(tiling: Tiling) -> Tiling:
     return tiling.model_copy(update={"stain": None})
 
 
-def _list_faults(sources: Sources, faults: dict[int, str], out: Path) -> None:
-    (out / FAILED_FILE).unlink(missing_ok=True)
+def _list_faults(sources: Sources, faults: dict[int, str], output: Output) -> None:
+    output.remove([FAILED_FILE])
     if rows := [(line, sources.cohort.path[line], faults[line]) for line in sorted(faults)]:
-        write_csv(out / FAILED_FILE, ["line", "path", "error"], rows)
+        with output.replacing(FAILED_FILE) as (staged,):
+            staged.write_bytes(csv_bytes(["line", "path", "error"], rows))

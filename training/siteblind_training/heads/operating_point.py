@@ -3,31 +3,34 @@
 import math
 
 import numpy as np
+from scipy.stats import binom
 
 from siteblind.errors import CohortError
-from siteblind.model.card import OperatingPoint
-from siteblind.types import Floats, Integers, Mask
+from siteblind.types import Floats, Integers
 
+CONFIDENCE = 0.95
 ROUNDING = 1e-9
 
 
 def require_patients(sensitivity: float, patients: int) -> None:
-    if patients < (needed := math.ceil(sensitivity / (1 - sensitivity) - ROUNDING)):
+    """Even the lowest of n scores gives the sensitivity only with a probability of 1 - sensitivity ** n."""
+    if patients < (needed := math.ceil(math.log(1 - CONFIDENCE) / math.log(sensitivity))):
+        most = math.floor(100 * (1 - CONFIDENCE) ** (1 / max(patients, 1))) / 100
         raise CohortError(
-            f"A sensitivity of {sensitivity:g} takes {needed} held-out patients of the positive class, and there are "
-            f"{patients}; add more, or ask for a lower `sensitivity=`."
+            f"To promise a sensitivity of {sensitivity:g} with {CONFIDENCE:.0%} confidence takes {needed} held-out "
+            f"patients of the positive class, and there are {patients}; add more, "
+            f"or give a `sensitivity=` of at most {most:g}."
         )
 
 
-def fit_operating_point(scores: Floats, is_positive: Mask, patient: Integers, sensitivity: float) -> OperatingPoint:
-    """Take the highest threshold that a new positive patient is expected to reach this often.
+def fit_threshold(scores: Floats, patient: Integers, sensitivity: float) -> float:
+    """Return the highest threshold that this share of new positive patients reach, with `CONFIDENCE`.
 
-    It is a conformal quantile of held-out slides, in which each patient's slides together count once.
+    It is a one-sided tolerance limit (Wilks, 1941) of held-out positive slides, each patient's together counting once.
     """
-    order = np.flatnonzero(is_positive)[scores[is_positive].argsort()]
+    order = scores.argsort()
     _, index, counts = np.unique(patient[order], return_inverse=True, return_counts=True)
     require_patients(sensitivity, len(counts))
+    allowed = (binom.cdf(np.arange(len(counts)), len(counts), 1 - sensitivity) <= 1 - CONFIDENCE + ROUNDING).sum() - 1
     missed = np.cumsum(1 / counts[index]) - 1 / counts[index]
-    threshold = float(scores[order[missed <= max(0, (1 - sensitivity) * (len(counts) + 1) - 1) + ROUNDING][-1]])
-    specificity = round(float(np.mean(scores[~is_positive] < threshold)), 4)
-    return OperatingPoint(threshold=threshold, sensitivity=sensitivity, specificity=specificity)
+    return float(scores[order[missed <= max(0, allowed) + ROUNDING][-1]])

@@ -31,7 +31,7 @@ class FittedPooling:
 
 def fit_pooling(rows: Rows, tiles: TileScores, statistics: Sequence[PoolingStatistic] = SIMPLE) -> FittedPooling:
     """A slide's target is its class or, if tiles are labelled, its class shares. The slides are in order of code."""
-    slides = list(pd.Series(rows.slide).groupby(rows.slide).indices.values())
+    slides = rows.by_slide()
     targets = np.stack([np.bincount(rows.label[own], minlength=len(rows.classes)) / len(own) for own in slides])
     patient, fits = rows.patient[[own[0] for own in slides]], []
     for statistic in statistics:

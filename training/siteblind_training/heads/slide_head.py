@@ -1,20 +1,25 @@
-"""Settles how a model scores a slide: its pooling, and its operating point."""
+"""Settles how a model scores a slide: its pooling, and the amount of tissue that this is good for."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from siteblind.errors import CohortError
-from siteblind.model.card import OperatingPoint, Pooling, plain_name
+from siteblind.model.card import Pooling, TissueRange
+from siteblind.model.focus import FOCUS_TILES
+from siteblind.model.names import find_name
 from siteblind.model.pooling import TileScores
 from siteblind.slides.discovery import PICTURE_SUFFIXES
 from siteblind.types import Floats
 from siteblind_training.adaptor.sites import Sites
 from siteblind_training.cohort.rows import Rows
 from siteblind_training.heads.attention import AttentionSettings, Evidence, fit_attention
-from siteblind_training.heads.operating_point import fit_operating_point, require_patients
+from siteblind_training.heads.operating_point import require_patients
 from siteblind_training.heads.pooling import FittedPooling, fit_pooling, fit_search
+
+TISSUE_MARGIN, ENOUGH_TILES, SAMPLED_SHARE = 4, 100, 0.1
 
 
 @dataclass(frozen=True)
@@ -28,10 +33,10 @@ class Question:
 
     @classmethod
     def of(cls, rows: Rows, cohort: pd.DataFrame, positive: str | None, sensitivity: float | None) -> Question:
-        names = [plain_name(name) for name in rows.classes]
-        if positive is not None and plain_name(positive) not in names:
+        name = None if positive is None else find_name(positive, rows.classes)
+        if positive is not None and name is None:
             raise CohortError(f"`positive=` must be one of the labels ({', '.join(rows.classes[:20]) or 'none'}).")
-        number = None if positive is None else names.index(plain_name(positive))
+        number = None if name is None else rows.classes.index(name)
         if sensitivity is not None:
             if number is None or not 0 < sensitivity < 1:
                 raise CohortError("Give `sensitivity=` as a share, such as 0.95, and the class to find as `positive=`.")
@@ -43,6 +48,11 @@ class Question:
         """Tell whether the question is if a slide holds any tiles of the positive class."""
         return self.by_tile and self.positive is not None
 
+    @property
+    def sought(self) -> int | None:
+        """This is the column of the slide scores for the positive class. A search has it first."""
+        return 0 if self.is_search else self.positive
+
 
 @dataclass(frozen=True)
 class SlideHead:
@@ -50,13 +60,15 @@ class SlideHead:
     evidence: Evidence | None = None
     unplaced: Pooling | None = None
 
-    def operating_point(self, question: Question) -> OperatingPoint | None:
-        if question.sensitivity is None:
-            return None
-        fitted, column = self.fitted, 0 if question.is_search else question.positive
-        return fit_operating_point(
-            fitted.scores[:, column], fitted.truth == column, fitted.patient, question.sensitivity
-        )
+
+def tissue_range(rows: Rows, question: Question) -> TissueRange:
+    """Return the numbers of tiles that the slide scores were fitted on, with a wide margin."""
+    if question.by_tile:  # A focus is looked for, which a larger slide does not dilute.
+        return TissueRange(fewest=FOCUS_TILES, most=None)
+    counts = np.unique(rows.labelled().slide, return_counts=True)[1]
+    is_sampled = np.mean(counts == counts.max()) >= SAMPLED_SHARE  # The slides may then have been of any size.
+    fewest = math.ceil(np.quantile(counts, 0.05) / TISSUE_MARGIN)
+    return TissueRange(fewest=min(fewest, ENOUGH_TILES), most=None if is_sampled else TISSUE_MARGIN * int(counts.max()))
 
 
 def simple_head(rows: Rows, probabilities: Floats, question: Question, seed: int) -> SlideHead:

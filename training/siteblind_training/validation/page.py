@@ -1,27 +1,36 @@
 """Writes a validation's report: one page that needs no other file, and its figures as JSON and PNG."""
 
 import base64
+from collections.abc import Iterable
 from pathlib import Path
 
 import jinja2
 import numpy as np
 from sklearn.metrics import roc_curve
 
-from siteblind._util.files import write_files
+from siteblind._util.documents import holds_report
+from siteblind._util.outputs import Output
 from siteblind_training.drawing import drawing
 from siteblind_training.figures import calibration_bin
 from siteblind_training.validation.findings import ValidationReport
 from siteblind_training.validation.statistics import Cases, stated
 
+FILES = ("slides.csv", "roc.png", "calibration.png", "report.html", "report.json")
 SIZE, LIMITS = (5.2, 5), (-0.02, 1.02)
 
 
-def write_report(out: Path, report: ValidationReport, cases: dict[str, Cases]) -> None:
-    files = {"roc.png": _roc_picture(cases), "calibration.png": _calibration_picture(cases["slides"])}
+def validation_output(folder: Path, inputs: Iterable[Path | None] = ()) -> Output:
+    is_validation = holds_report(folder, ValidationReport, below_format=2)
+    return Output(folder, "validate", inputs, lambda path: is_validation)
+
+
+def write_report(out: Path, report: ValidationReport, cases: dict[str, Cases], table: bytes) -> None:
+    scored = {level: each.subset(each.is_scored) for level, each in cases.items()}
+    files = {"roc.png": _roc_picture(scored), "calibration.png": _calibration_picture(scored["slides"])}
     inline = {name: base64.b64encode(png).decode() for name, png in files.items()}
     template = jinja2.Template(Path(__file__).with_name("report.html").read_text("utf-8"), autoescape=True)
     files["report.html"] = template.render(report=report, pictures=inline).encode()
-    write_files(out, files | {"report.json": report.to_json().encode()})
+    validation_output(out).write(files | {"slides.csv": table, "report.json": report.to_json().encode()})
 
 
 def _roc_picture(levels: dict[str, Cases]) -> bytes:
@@ -39,7 +48,7 @@ def _roc_picture(levels: dict[str, Cases]) -> bytes:
                     [cases.called[own[:, each], each].mean() for each in columns] for own in (~cases.truth, cases.truth)
                 ]
                 axes.plot(*np.mean(point, axis=1), "o", color=line.get_color())
-        axes.set(title="ROC, with a dot at the threshold", xlabel="1 – specificity", ylabel="Sensitivity")
+        axes.set(title="ROC, with a dot for the calls", xlabel="1 – specificity", ylabel="Sensitivity")
         axes.set(xlim=LIMITS, ylim=LIMITS)
         axes.legend(loc="lower right", frameon=False)
     return png.getvalue()

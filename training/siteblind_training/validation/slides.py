@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
-from siteblind.errors import CohortError, ServerError
+from siteblind.errors import CohortError
 from siteblind.model.card import ModelCard
 from siteblind.model.pooling import TileScores, score_slide
 from siteblind.results.record import ScoredRecord, SlideRecord
@@ -17,25 +17,31 @@ from siteblind.scoring.scorer import ScoreOptions
 from siteblind.tiler.grid import MOST_CELLS
 from siteblind.triton import contract
 from siteblind.types import Integers, Progress, ignore_progress
-from siteblind_training.cohort.features import CHUNK_ROWS, Features, require_fit
+from siteblind_training.cohort.features import CHUNK_ROWS, Features
+from siteblind_training.cohort.sites import profile_numbers
 from siteblind_training.embedding.sources import Sources, scoring_tasks
 from siteblind_training.model_folder import Model
+from siteblind_training.profiles.belonging import require_belonging
 from siteblind_training.profiles.graph import GraphOutput
 
-DETAILS = ("profile", "tiles", "call", "unfamiliar", "unplaced", "error")
+DETAILS = ("profile", "tiles", "call", "unfamiliar", "unplaced", "error", "no_call")
 TOUCHING, NEIGHBOURS = 1.05, 4
 
 
 def score_features(model: Model, features: Features, progress: Progress = ignore_progress) -> list[dict[str, Any]]:
     """Return each slide's `scores` and `DETAILS`, in the order of their first rows. An unknown site is unnamed."""
-    require_fit(card := model.card, features.values.shape[1], features.card)
+    require_belonging(model, features)
+    card = model.card
     names = [contract.PROBABILITIES, contract.DISTANCE, *[contract.EVIDENCE] * card.has_attention]
     graphs, cohort, found = [GraphOutput(model.graph, name) for name in names], features.cohort, []
     has_places = card.unplaced_pooling and "x" in cohort and "y" in cohort
     corners = cohort[["x", "y"]].apply(pd.to_numeric, errors="coerce").to_numpy(float) if has_places else None
-    slides, sites = cohort.groupby(pd.factorize(cohort.slide)[0]).indices.values(), cohort.site.to_numpy()
+    slides, sites = (
+        cohort.groupby(pd.factorize(cohort.slide)[0]).indices.values(),
+        profile_numbers(card, cohort.site, features.table, required=False),
+    )
     for rows in slides:
-        number = card.find_profile(sites[rows[0]])
+        number = sites[rows[0]]
         chunks = (features.values[rows[start : start + CHUNK_ROWS]] for start in range(0, len(rows), CHUNK_ROWS))
         outputs = [[graph(chunk, number) for graph in graphs] for chunk in chunks]
         probabilities, distances, *evidence = map(np.concatenate, zip(*outputs, strict=True))
@@ -43,7 +49,12 @@ def score_features(model: Model, features: Features, progress: Progress = ignore
         score = score_slide(card, TileScores(probabilities, evidence[0] if evidence else None, places), distances)
         details = (card.profiles[number - 1].name if number else None, len(rows), score.call, score.unfamiliarity > 1)
         is_unplaced = bool(card.unplaced_pooling) and places is None
-        found.append({"scores": score.probabilities, **dict(zip(DETAILS, (*details, is_unplaced, None), strict=True))})
+        found.append(
+            {
+                "scores": score.probabilities,
+                **dict(zip(DETAILS, (*details, is_unplaced, None, score.no_call), strict=True)),
+            }
+        )
         progress(len(found), len(slides))
     return found
 
@@ -54,9 +65,9 @@ def score_files(
     """Score the files into the folder `out` as `score` does, and return the same as `score_features`."""
     if (repeated := sources.cohort.slide.duplicated()).any():
         raise CohortError(f"{sources.table}, line {repeated.idxmax()}: another file has this slide's id; rename one.")
-    records = score_slides(scoring_tasks(sources, ScoreOptions(needs_profile=False)), out, settings, observer)
-    if any(each.model != card.identity for scenes in records for each in scenes):
-        raise ServerError(f"The server does not have this version of {card.name}; give its folder as `model=`.")
+    records = score_slides(
+        scoring_tasks(sources, ScoreOptions(needs_profile=False, model=card.identity)), out, settings, observer
+    )
     return list(map(_of_records, records))
 
 

@@ -16,23 +16,31 @@ DRAWS, DRAWS_AT_ONCE = 1000, 100
 
 @dataclass(frozen=True)
 class Cases:
-    """These are slides or patients. The first three arrays have a column for each class that is judged."""
+    """These are slides or patients. The first four arrays have a column for each class that is judged."""
 
     truth: Mask
     scores: Floats
+    """These are NaN for a case that could not be scored."""
     called: Mask
+    cleared: Mask
+    """A case is called as the class, or cleared of it, or neither if it got no call."""
     patient: Integers
+
+    @property
+    def is_scored(self) -> Mask:
+        return np.asarray(np.isfinite(self.scores).all(axis=1))
 
     def subset(self, index: Mask) -> Self:
         return replace(self, **{name: values[index] for name, values in vars(self).items()})
 
 
-def cases_of(
-    label: Integers, scores: Floats, patient: Integers, positive: int | None, threshold: float | None
-) -> Cases:
+def cases_of(label: Integers, scores: Floats, patient: Integers, positive: int | None, calls: Integers | None) -> Cases:
+    """`calls` has 1 for positive, -1 for negative and 0 for none. Without it, a case counts as its likeliest class."""
     columns = np.arange(scores.shape[1]) if positive is None else np.array([positive])
-    called = scores.argmax(axis=1)[:, None] == columns if threshold is None else scores[:, columns] >= threshold
-    return Cases(label[:, None] == columns, scores[:, columns], called, patient)
+    if calls is None:
+        calls = np.where(scores.argmax(axis=1)[:, None] == columns, 1, -1) * np.isfinite(scores[:, columns])
+    calls = calls.reshape(len(label), -1)
+    return Cases(label[:, None] == columns, scores[:, columns], calls > 0, calls < 0, patient)
 
 
 def by_patient(
@@ -46,7 +54,8 @@ def by_patient(
     if sought is None:
         means = pd.DataFrame(scores).groupby([patient, label]).mean()
         return means.index.get_level_values(1).to_numpy(), means.to_numpy(), means.index.get_level_values(0).to_numpy()
-    highest, surest = (pd.Series(key).groupby(patient).idxmax() for key in (scores[:, sought], 1 * (label == sought)))
+    keys = (np.nan_to_num(scores[:, sought], nan=-1), 1 * (label == sought))
+    highest, surest = (pd.Series(key).groupby(patient).idxmax() for key in keys)
     return label[surest], scores[highest], patient[highest]
 
 
@@ -59,7 +68,7 @@ def figures_of(cases: Cases) -> Figures:
     if rounds[0]["auc"][0] in (0, 1):
         patients["auc"] = min(patients.values())
     found = {name: _estimate(np.concatenate([each[name] for each in rounds]), patients.get(name)) for name in rounds[0]}
-    return Figures(count=len(cases.truth), **found)
+    return Figures(count=int(cases.is_scored.sum()), **found)
 
 
 def stated(cases: Cases) -> tuple[Floats, Mask]:
@@ -72,13 +81,15 @@ def _weighted(cases: Cases, weights: Floats) -> dict[str, Floats]:
     def share(hits: Mask, among: Mask) -> Floats:
         return mean_defined(list(ratio(weights @ (hits & among), weights @ among).T), len(weights))
 
-    aucs = [weighted_aucs(truth, scores, weights) for truth, scores in zip(cases.truth.T, cases.scores.T, strict=True)]
-    return {
-        "auc": mean_defined(aucs, len(weights)),
-        "sensitivity": share(cases.called, cases.truth),
-        "specificity": share(~cases.called, ~cases.truth),
-        "calibration_error": calibration_errors(*stated(cases), weights),
-        "brier": weights @ np.square(cases.scores - cases.truth).sum(axis=1) / weights.sum(axis=1),
+    found = {"sensitivity": share(cases.called, cases.truth), "specificity": share(cases.cleared, ~cases.truth)}
+    if not cases.is_scored.any():
+        return found | dict.fromkeys(("auc", "calibration_error", "brier"), np.full(len(weights), np.nan))
+    scored, own = cases.subset(cases.is_scored), weights[:, cases.is_scored]
+    aucs = [weighted_aucs(truth, scores, own) for truth, scores in zip(scored.truth.T, scored.scores.T, strict=True)]
+    return found | {
+        "auc": mean_defined(aucs, len(own)),
+        "calibration_error": calibration_errors(*stated(scored), own),
+        "brier": ratio(own @ np.square(scored.scores - scored.truth).sum(axis=1), own.sum(axis=1)),
     }
 
 

@@ -3,20 +3,21 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from siteblind._util.tables import write_csv
+from siteblind._util.tables import csv_bytes
 from siteblind.errors import CohortError, ModelError
-from siteblind.model.card import ModelCard, plain_name
+from siteblind.model.card import ModelCard
+from siteblind.model.names import find_name
 from siteblind.types import Floats
 from siteblind_training.cohort.fingerprints import were_trained_on
+from siteblind_training.cohort.sites import require_no_unread_sites
 from siteblind_training.model_folder import PATIENTS_FILE, Model
-from siteblind_training.validation.findings import Group, Hospital, Mistake, ValidationReport
+from siteblind_training.validation.findings import Calls, Group, Hospital, Mistake, ValidationReport
 from siteblind_training.validation.page import write_report
 from siteblind_training.validation.slides import DETAILS
 from siteblind_training.validation.statistics import Cases, by_patient, cases_of, figures_of
@@ -38,8 +39,8 @@ class Validation:
     def save(self, folder: Path | str) -> None:
         """Write `slides.csv`, `report.json`, `report.html` and its plots."""
         cells = self.slides.astype(object).where(self.slides.notna(), None)
-        write_csv(Path(folder, "slides.csv"), list(cells.columns), cells.itertuples(index=False))
-        write_report(Path(folder), self.report, self.cases)
+        table = csv_bytes(list(cells.columns), cells.itertuples(index=False))
+        write_report(Path(folder), self.report, self.cases, table)
 
 
 def validate_model(
@@ -52,12 +53,14 @@ def validate_model(
     """Check the cohort, have `score` give each of its slides a score, and work out the figures."""
     slides, card = _labelled_slides(model.card, cohort, table), model.card
     _require_external(model, cohort, features, table)
+    require_no_unread_sites(card, cohort, table)
     found = score()
     scores = pd.DataFrame([each["scores"] for each in found], columns=card.classes, dtype=float)
     details = pd.DataFrame(found, columns=list(DETAILS))
     causes = {"no label": slides.label == "", "not scored": scores.isna().any(axis="columns") & (slides.label != "")}
-    if not (judged := ~(causes["no label"] | causes["not scored"])).any():
+    if (causes["no label"] | causes["not scored"]).all():
         raise CohortError(f"No labelled slide of {table} could be scored. The first: {details.error.dropna().iloc[0]}")
+    judged = ~causes["no label"]
     known, values = pd.concat([slides, details], axis="columns")[judged], scores[judged].to_numpy()
     target = _Target.of(card)
     report = ValidationReport(
@@ -65,7 +68,7 @@ def validate_model(
         positive=None if target.positive is None else card.classes[target.positive],
         threshold=target.threshold,
         is_known_external=model.patients is not None,
-        unplaced=int(known.unplaced.sum()),
+        unplaced=int(known.unplaced.eq(True).sum()),
         left_out={cause: int(rows.sum()) for cause, rows in causes.items() if rows.any()},
         overall=Group(**target.group(known, values)),
         hospitals={
@@ -95,19 +98,33 @@ class _Target:
 
     def cases(self, slides: pd.DataFrame, scores: Floats) -> dict[str, Cases]:
         label, patient = pd.Index(self.card.classes).get_indexer(slides.label), pd.factorize(slides.patient)[0]
-        cases = partial(cases_of, positive=self.positive, threshold=self.threshold)
+        calls = of_patients = None
+        if self.threshold is not None:  # A patient is positive if any slide is, and negative only if all are.
+            calls = np.asarray(1 * (slides.call == "positive") - 1 * (slides.call == "negative"))
+            of_patients = pd.Series(calls).groupby(patient).max().to_numpy()
         patients = by_patient(label, scores, patient, self.positive if self.card.positive else None)
-        return {"slides": cases(label, scores, patient), "patients": cases(*patients)}
+        return {
+            "slides": cases_of(label, scores, patient, self.positive, calls),
+            "patients": cases_of(*patients, self.positive, of_patients),
+        }
 
     def group(self, slides: pd.DataFrame, scores: Floats) -> dict[str, Any]:
-        figures = {level: figures_of(cases) for level, cases in self.cases(slides, scores).items()}
-        labels = slides.label.value_counts().sort_index().to_dict()
-        return {**figures, "labels": labels, "unfamiliar": int(slides.unfamiliar.sum())}
+        levels = self.cases(slides, scores)
+        cases, labels = levels["slides"], slides.label.value_counts().sort_index().to_dict()
+        truths = {"positive": cases.truth[:, 0], "negative": ~cases.truth[:, 0]}
+        return {
+            **{level: figures_of(each) for level, each in levels.items()},
+            "labels": labels,
+            "unfamiliar": int(slides.unfamiliar.eq(True).sum()),
+            "calls": None
+            if self.threshold is None
+            else {name: _calls(cases.subset(own)) for name, own in truths.items()},
+        }
 
     def mistakes(self, slides: pd.DataFrame, scores: Floats) -> list[Mistake]:
         cases, classes = self.cases(slides, scores)["slides"], self.card.classes
         own = scores[np.arange(len(scores)), pd.Index(classes).get_indexer(slides.label)]
-        wrong, ranks = np.flatnonzero((cases.called != cases.truth).any(axis=1)), scores.copy()
+        wrong, ranks = np.flatnonzero(np.where(cases.truth, cases.cleared, cases.called).any(axis=1)), scores.copy()
         if self.positive is not None:
             ranks[:, self.positive] = np.where(cases.called[:, 0], np.inf, -np.inf)
         return [
@@ -118,12 +135,18 @@ class _Target:
         ]
 
 
+def _calls(cases: Cases) -> Calls:
+    positive, negative, scored = (int(each.sum()) for each in (cases.called, cases.cleared, cases.is_scored))
+    return Calls(
+        positive=positive, negative=negative, no_call=scored - positive - negative, failed=len(cases.truth) - scored
+    )
+
+
 def _labelled_slides(card: ModelCard, cohort: pd.DataFrame, table: Path | str) -> pd.DataFrame:
     """Return a row for each slide, with its label in the model's spelling. Any positive tile makes a slide positive."""
     if not card.classes:
         raise ModelError(f"Model {card.name} gives no scores to validate; train it with labels.")
-    spellings = {"": "", **{plain_name(name): name for name in card.classes}}
-    label = cohort.label.map({each: spellings.get(plain_name(each)) for each in cohort.label.unique()})
+    label = cohort.label.map({each: find_name(each, ["", *card.classes]) for each in cohort.label.unique()})
     if label.isna().any():
         raise CohortError(
             f"{table}, line {label.isna().idxmax()}: the label is none of the model's "
