@@ -19,7 +19,13 @@ def test_the_starter_scores_a_real_slide(real_slide, triton, tmp_path):
     run("score", real_slide, "--out", tmp_path)
     name = real_slide.stem
     expected = {f"{name}{suffix}" for suffix in (".json", ".h5", ".geojson", ".heatmap.png")}
-    assert {path.name for path in tmp_path.iterdir()} == expected | {"summary.csv", "index.html", "previews", "stamp"}
+    assert {path.name for path in tmp_path.iterdir()} == expected | {
+        "summary.csv",
+        "index.html",
+        "previews",
+        "stamp",
+        ".siteblind-score",
+    }
     record = json.loads((tmp_path / f"{name}.json").read_text())
     assert (record["status"], record["provenance"]["engine"]) == ("scored", triton.engine)
     assert "not for diagnosis" in record["model"]["notice"]

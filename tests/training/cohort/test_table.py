@@ -52,7 +52,7 @@ def test_slide_defaults_to_path_and_patient_to_slide(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "no column site"),
+        ("", "no rows"),
         ("slide,where,label\na,x,IDC", "no column site"),
         ("site,label\nx,IDC", "no column slide"),
         ("slide,site,label\n", "no rows"),

@@ -4,7 +4,7 @@ import shutil
 import onnx
 import pytest
 
-from siteblind.errors import ModelError
+from siteblind.errors import ModelError, OutputError
 from siteblind.triton.repository import graph_path, read_config
 from siteblind_training import export_repository
 from siteblind_training.export.repository import restore_backbone
@@ -16,7 +16,7 @@ def small_files(repository):
     files = (
         path for path in repository.rglob("*") if path.is_file() and not path.is_relative_to(repository / "backbone/1")
     )
-    return {path.relative_to(repository): path.read_bytes() for path in files}
+    return {path.relative_to(repository): path.read_bytes() for path in files if path.name != ".siteblind-export"}
 
 
 def edited_starter(tmp_path, **changes):
@@ -63,7 +63,8 @@ def test_export_replaces_its_own_files_and_no_others(tmp_path):
     export_repository(STARTER, tmp_path / "a", engine="openvino")
     assert "openvino" in (tmp_path / "a/backbone/config.pbtxt").read_text()
     (tmp_path / "b" / "adaptor").mkdir(parents=True)
-    with pytest.raises(ModelError, match="would replace"):
+    (tmp_path / "b/adaptor/config.pbtxt").write_text("mine")
+    with pytest.raises(OutputError, match="would be lost"):
         export_repository(STARTER, tmp_path / "b")
 
 
