@@ -16,7 +16,7 @@ WHOLE_BYTES, END_BYTES, SAMPLES, SAMPLE_BYTES = 8 * 2**20, 2**18, 64, 2**14
 
 @contextmanager
 def atomic_files(*targets: Path, aside: Path | None = None) -> Iterator[list[Path]]:
-    """Yield temporary paths to write, in the folder `aside` or else beside the last target, then move them onto `targets`.
+    """Yield temporary paths to write, in `aside` or else beside the last target, then move them onto `targets`.
 
     The last target vouches for the others: whenever it exists, they are whole and belong to it.
     """
