@@ -102,9 +102,8 @@ def gateway_reference(results: Path, site: str, card: ModelCard) -> Reference:
         if len(slides) < MOST_SLIDES and (found := read_reference(file, site, card)) is not None:
             slides.setdefault(file.stem.rpartition("-")[0], found)
     patients = [each.patient or series for series, each in slides.items()]
-    if (
-        count := _counted(pd.Series(patients), np.array([bool(each.patient) for each in slides.values()], bool))
-    ) < FEWEST_PATIENTS:
+    is_named = np.array([bool(each.patient) for each in slides.values()], bool)
+    if (count := _counted(pd.Series(patients), is_named)) < FEWEST_PATIENTS:
         raise CohortError(
             f"The gateway has kept {len(slides)} slides of {site} with this model's encoder and tiling. They count as "
             f"{count} patients, and a profile needs {FEWEST_PATIENTS}; check the site's name in `siteblind jobs`, "
@@ -120,17 +119,18 @@ def _require_enough(cohort: pd.DataFrame, table: Path | str) -> None:
             f"{table}, line {unnamed.idxmax()}: no site; name the hospital that joins in a column `site`."
         )
     for site, own in cohort.groupby("site"):
-        if (count := _counted(own.patient, own[NAMES_PATIENT].to_numpy())) < FEWEST_PATIENTS:
-            if own.patient.nunique() >= FEWEST_PATIENTS:
-                raise CohortError(
-                    f"{site} has slides that name no patient, and may be of few; give each patient's id in a column "
-                    f"`patient`, or give {FEWEST_PATIENTS * UNNAMED_SLIDES_PER_PATIENT} or more, each of another."
-                )
+        distinct, count = own.patient.nunique(), _counted(own.patient, own[NAMES_PATIENT].to_numpy())
+        if distinct < FEWEST_PATIENTS:
             raise CohortError(
-                f"{site} has slides of {own.patient.nunique()} patients, too few to tell the hospital from them; "
+                f"{site} has slides of {distinct} patients, too few to tell the hospital from them; "
                 f"give at least {FEWEST_PATIENTS}, and better 20."
             )
-        if count < own.patient.nunique():
+        if count < FEWEST_PATIENTS:
+            raise CohortError(
+                f"{site} has slides that name no patient, and may be of few; give each patient's id in a column "
+                f"`patient`, or give {FEWEST_PATIENTS * UNNAMED_SLIDES_PER_PATIENT} or more, each of another."
+            )
+        if count < distinct:
             log.warning(
                 "Some slides of %s name no patient. If they are of few patients, its profile will be wrong.", site
             )

@@ -80,16 +80,11 @@ def train_model(
         *fold_jobs(rows, settings, question),
     ]
     fitted, *folds = run_all(jobs, progress)
-    scores, head, (distance, familiarity) = (
-        out_of_fold(folds, rows, question, settings.seed),
-        fitted.head,
-        fitted.familiarity,
-    )
+    scores = out_of_fold(folds, rows, question, settings.seed)
+    head, (distance, familiarity) = fitted.head, fitted.familiarity
     graph, widths = adaptor_graph(fitted.adaptor, distance, rows.features(slice(2)))
-    prior, patients = (
-        fitted.sites and fitted.sites.prior.to_bytes(),
-        fingerprints(features.cohort, features.values, graph),
-    )
+    prior = fitted.sites.prior.to_bytes() if fitted.sites else None
+    patients = fingerprints(features.cohort, features.values, graph)
     card = ModelCard(
         format_version=3,
         name=about.name,

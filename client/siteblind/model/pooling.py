@@ -45,12 +45,13 @@ def score_slide(card: ModelCard, tiles: TileScores, distances: Floats) -> SlideS
     unfamiliarity = slide_distance(distances) / card.familiarity.threshold
     if not (pooling := (tiles.places is None and card.unplaced_pooling) or card.pooling):
         return SlideScore({}, unfamiliarity)
-    pooled = pool(tiles, pooling, card.classes.index(card.positive) if card.positive else 0)
+    positive = card.classes.index(card.positive) if card.positive else 0
+    pooled = pool(tiles, pooling, positive)
     probabilities = dict(zip(card.classes, pooled.tolist(), strict=True))
     if not (card.operating_point and card.positive):
         return SlideScore(probabilities, unfamiliarity)
     call: Call = "positive" if probabilities[card.positive] >= card.operating_point.threshold else "negative"
-    no_call = "unfamiliar" if unfamiliarity > 1 else _doubt(card, tiles, call, card.classes.index(card.positive))
+    no_call = "unfamiliar" if unfamiliarity > 1 else _doubt(card, tiles, call, positive)
     return SlideScore(probabilities, unfamiliarity, None if no_call else call, no_call)
 
 

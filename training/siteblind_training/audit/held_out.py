@@ -34,10 +34,8 @@ class Scores:
     probabilities: Floats
 
     @classmethod
-    def of(cls, rows: Rows, probabilities: Floats, seen: Rows, everyone: Rows) -> Scores:
-        """A fold with many of a class is scored by a model that saw few. Undoing that keeps a pooled AUC unbiased."""
-        before, after = (each.labelled().patient_counts().sum(axis=0) + 0.5 for each in (seen, everyone))
-        weighted = probabilities * after / before
+    def of(cls, rows: Rows, probabilities: Floats, class_weights: Floats) -> Scores:
+        weighted = probabilities * class_weights
         return cls(rows.position, rows.label, rows.patient, weighted / weighted.sum(axis=1, keepdims=True))
 
     @classmethod
@@ -131,7 +129,9 @@ def _score_fold(rows: Rows, held_out: Mask, settings: Settings, question: Questi
 
 
 def _disease_scores(fitted: Fitted, seen: Rows, unseen: Rows, everyone: Rows, seed: int) -> dict[str, Scores]:
-    scores_of = partial(Scores.of, seen=seen, everyone=everyone)
+    # A fold with many of a class is scored by a model that saw few. Undoing that keeps a pooled AUC unbiased.
+    before, after = (each.labelled().patient_counts().sum(axis=0) + 0.5 for each in (seen, everyone))
+    scores_of = partial(Scores.of, class_weights=after / before)
     train, test = seen.labelled().filtered().thinned(PROBE_ROWS, seed), unseen.thinned(PROBE_ROWS // FOLDS, seed)
     scores = {
         "disease_auc": scores_of(test, fitted.outputs(test, named=True)[contract.PROBABILITIES]),

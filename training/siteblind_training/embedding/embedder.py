@@ -14,7 +14,7 @@ from siteblind import metrics
 from siteblind._util.concurrency import map_overlapped
 from siteblind._util.files import short_digest
 from siteblind._util.outputs import Output
-from siteblind._util.tables import csv_bytes, write_csv
+from siteblind._util.tables import write_csv
 from siteblind.errors import CohortError, SlideError
 from siteblind.model.card import Tiling
 from siteblind.model.choices import OTHER_STAIN
@@ -165,4 +165,4 @@ def _list_faults(sources: Sources, faults: dict[int, str], output: Output) -> No
     output.remove([FAILED_FILE])
     if rows := [(line, sources.cohort.path[line], faults[line]) for line in sorted(faults)]:
         with output.replacing(FAILED_FILE) as (staged,):
-            staged.write_bytes(csv_bytes(["line", "path", "error"], rows))
+            write_csv(staged, ["line", "path", "error"], rows)

@@ -95,10 +95,8 @@ def fit_attention(rows: Rows, sites: Sites, settings: AttentionSettings, seed: i
 
 def _fit_members(bags: Bags, classes: int, settings: AttentionSettings) -> Evidence:
     width, steps = bags.values.shape[1], steps_for(len(bags.label), SLIDES_PER_STEP, STEPS)
-    network, noise = (
-        Evidence(width, len(bags.is_seen), classes, settings.focus),
-        settings.noise * torch.randn(NOISE_POOL, width),
-    )
+    network = Evidence(width, len(bags.is_seen), classes, settings.focus)
+    noise = settings.noise * torch.randn(NOISE_POOL, width)
     optimiser = torch.optim.AdamW(network.parameters(), settings.learning_rate, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, settings.learning_rate, total_steps=steps)
     drawn = torch.multinomial(1 / torch.bincount(bags.label)[bags.label], steps * SLIDES_PER_STEP, replacement=True)
@@ -107,9 +105,8 @@ def _fit_members(bags: Bags, classes: int, settings: AttentionSettings) -> Evide
         bag = torch.repeat_interleave(torch.tensor([len(part) for part in parts]))
         # Half of the slides keep their hospital's look, because serving may not be told the hospital.
         offsets = -bags.shifts[batch] * (torch.rand(len(batch), 1) < 0.5)
-        offsets = offsets + settings.slide_noise * torch.randn(len(bags.is_seen), len(batch), 1) * bags.quirks(
-            len(batch)
-        )
+        strengths = settings.slide_noise * torch.randn(len(bags.is_seen), len(batch), 1)
+        offsets = offsets + strengths * bags.quirks(len(batch))
         added = (offsets @ network.first.weight.view(-1, HIDDEN, width).mT).transpose(0, 1).flatten(1)
         values = noise[torch.randint(NOISE_POOL, bag.shape)].add_(bags.values[torch.cat(parts)])
         with fast_matrices():
