@@ -23,6 +23,8 @@ from siteblind_training.cohort.columns import require_one_per_slide
 
 SUFFIXES, DATASETS = (".h5", ".hdf5", ".pt"), ("features", "feats")
 EXTENSIONS = (*SUFFIXES, *SLIDE_SUFFIXES, *TIFF_SUFFIXES, *PICTURE_SUFFIXES, *UNSUPPORTED_SUFFIXES, ".dcm")
+BY_FORMAT = ("h5_files", "pt_files")
+"""CLAM saves each slide in both of these folders."""
 NAMING = ("extractor", "encoder")
 """STAMP names the extractor in the first attribute, and TRIDENT in the second."""
 MODEL_ID = "siteblind_model_id"
@@ -82,14 +84,19 @@ def slide_feature_files(folder: Path, table: Path, cohort: pd.DataFrame) -> dict
 
 
 def _likeliest(files: list[Path], folder: Path, owners: Iterable[str]) -> list[Path]:
-    """Of files with one name, prefer the least deep, then those in the slide's or its site's folder, then HDF5."""
+    """Of files with one name, keep those in the slide's or its site's folder. More than one is left if in doubt."""
     keys = set(map(name_key, owners))
+    places = {file: [name for name in file.relative_to(folder).parts[:-1] if name not in BY_FORMAT] for file in files}
+    matches = {file: len(keys.intersection(map(name_key, place))) for file, place in places.items()}
+    owned = [file for file in files if matches[file] == max(matches.values())]
 
-    def rank(file: Path) -> tuple[int, bool, bool]:
-        folders = [name for name in file.relative_to(folder).parts[:-1] if name not in ("h5_files", "pt_files")]
-        return len(folders), keys.isdisjoint(map(name_key, folders)), file.suffix.lower() == ".pt"
+    def is_copy_of(file: Path, other: Path) -> bool:
+        """Copies in other formats lie in a subfolder, or beside the HDF5 file."""
+        if places[file] == places[other]:
+            return file.suffix.lower() == ".pt" != other.suffix.lower()
+        return places[file][: len(places[other])] == places[other]
 
-    return [file for file in files if rank(file) == min(map(rank, files))]
+    return [file for file in owned if not any(is_copy_of(file, other) for other in owned)]
 
 
 def common_maker(files: dict[int, Path], table: Path) -> dict[str, str]:
